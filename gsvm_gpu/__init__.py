@@ -16,10 +16,12 @@ _HOMES = {
     "MooreRule": "growth.moore",
     "Sleuth": "growth.sleuth.model",
     "batch": "workflows.batch",
+    "check": "workflows.check",
     "compare": "workflows.compare",
     "hindcast": "workflows.hindcast",
     "run": "workflows.run",
     "sweep": "workflows.sweep",
+    "validate": "workflows.validate",
 }
 __all__ = list(_HOMES)
 

@@ -41,6 +41,7 @@ class Record(Listener):
 
 
 _listeners: ContextVar[tuple[Listener, ...]] = ContextVar("listeners", default=())
+_held: ContextVar[list[str] | None] = ContextVar("held notes", default=None)
 
 
 @contextmanager
@@ -65,8 +66,21 @@ def stage(name: str, total: float | None = None) -> Iterator[Advance]:
         yield advance
 
 
+@contextmanager
+def holding_notes(held: list[str]) -> Iterator[None]:
+    """Put the block's notes in `held`, and tell nobody yet."""
+    token = _held.set(held)
+    try:
+        yield
+    finally:
+        _held.reset(token)
+
+
 def note(message: str) -> None:
     """Tell the user one plain sentence, such as an alignment made or a shortfall."""
+    if (held := _held.get()) is not None:
+        held.append(message)
+        return
     for listener in _listeners.get():
         listener.note(message)
 

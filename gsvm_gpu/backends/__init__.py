@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -50,6 +51,10 @@ class Backend:
     def aligned_zeros(self, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
         """Zeros that start on a cache line."""
         return self._topic("device").aligned_zeros(shape, dtype)
+
+    def overlapped(self, work: Callable[[Any], Any], items: Iterable[Any], cells: int) -> list[Any]:
+        """`work` of each item, side by side if that keeps this device busier."""
+        return self._topic("device").overlapped(work, items, cells)
 
     @property
     def svm(self) -> SvmPrimitives:

@@ -1,5 +1,8 @@
 """The `gsvm` command. Each public module here adds one command through its `register`."""
 
+import atexit
+import gc
+import os
 import pkgutil
 import sys
 from importlib import import_module
@@ -41,9 +44,23 @@ def build_app() -> typer.Typer:
     return app
 
 
+def _tune_process() -> None:
+    """Settings that save a third of a small run, and that a library must not impose."""
+    # The libraries make half a million lasting objects. Searching them for cycles finds nothing.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
+    # Idle BLAS threads would spin on the cores that our own need.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+
+
 def main(arguments: list[str] | None = None) -> None:
+    if arguments is None:
+        _tune_process()
     try:
         build_app()(arguments, prog_name="gsvm")
     except (GsvmError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
+        sys.exit(BAD_INPUT)
+    except MemoryError:
+        print("Error: memory ran out. Clip the region, or use coarser cells.", file=sys.stderr)
         sys.exit(BAD_INPUT)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
@@ -48,8 +49,12 @@ def showing_progress() -> Iterator[None]:
         yield
 
 
-def print_table(columns: Sequence[str], rows: Sequence[Sequence[str | float | None]]) -> None:
+def table(columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:
+    """Plain columns that a pipe never wraps or cuts. Those with numbers stand to the right."""
     lines = [columns, *([number(cell) for cell in row] for row in rows)]
+    sides = [
+        "<" if all(isinstance(cell, str) for cell in of) else ">" for of in zip(*rows, strict=True)
+    ]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    for name, *cells in lines:
-        print(name.ljust(widths[0]), *map(str.rjust, cells, widths[1:]), sep="  ")
+    layouts = list(map("{}{}".format, sides, widths))
+    return "\n".join("  ".join(map(format, line, layouts)).rstrip() for line in lines).rstrip()

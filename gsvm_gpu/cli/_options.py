@@ -1,6 +1,8 @@
 """Options that several commands share."""
 
+import inspect
 import tomllib
+from collections.abc import Callable
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -17,6 +19,7 @@ class DeviceName(StrEnum):
 
 
 StudyFile = Annotated[Path, typer.Argument(metavar="STUDY", help="The study file (TOML).")]
+StudyFiles = Annotated[list[Path], typer.Argument(metavar="STUDY...", help="Study files (TOML).")]
 Out = Annotated[Path, typer.Option(metavar="DIR", help="Folder for the results.")]
 Device = Annotated[DeviceName, typer.Option(help="auto takes a GPU if one works.")]
 Threads = Annotated[int | None, typer.Option(min=1, help="CPU threads.  [default: all cores]")]
@@ -38,7 +41,33 @@ Settings = Annotated[
 ]
 
 
-def overrides(settings: list[str] | None) -> dict[str, Any]:
+def _of_studies(
+    *,
+    scheduler: Scheduler = None,
+    device: Device = DeviceName.auto,
+    threads: Threads = None,
+    seed: Seed = None,
+    runs: Runs = None,
+    settings: Settings = None,
+) -> None:
+    """Only its signature is used."""
+
+
+def with_study_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the options of all work on studies. They arrive as its `**options`."""
+
+    def filled(settings: list[str] | None, **given: Any) -> None:
+        command(**given, overrides=_overrides(settings))
+
+    *own, _ = inspect.signature(command).parameters.values()
+    parameters = [*own, *inspect.signature(_of_studies).parameters.values()]
+    filled.__name__, filled.__doc__ = command.__name__, command.__doc__
+    filled.__annotations__ = {each.name: each.annotation for each in parameters}
+    filled.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    return filled
+
+
+def _overrides(settings: list[str] | None) -> dict[str, Any]:
     """Each value is read as TOML, or else as a bare word."""
     found = {}
     for setting in settings or ():

@@ -1,7 +1,6 @@
 """`gsvm check`."""
 
 import json
-from collections.abc import Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
 
@@ -23,16 +22,17 @@ def register(app: typer.Typer) -> None:
         threads: Threads = None,
     ) -> None:
         """Check a study file and describe its data."""
-        from gsvm_gpu.backends.cpu.threads import limit_threads
         from gsvm_gpu.cli._console import showing_progress
         from gsvm_gpu.workflows.check import check as check_study
 
-        with showing_progress(), limit_threads(threads):
-            facts = check_study(study)
+        with showing_progress():
+            facts = check_study(study, threads=threads)
         print(json.dumps(asdict(facts), indent=2) if as_json else _as_text(facts))
 
 
 def _as_text(facts: "StudyFacts") -> str:
+    from gsvm_gpu.cli._console import table
+
     layers = [
         (each.key, each.file, each.no_data, "the study's" if each.grid == facts.grid else each.grid)
         for each in facts.layers
@@ -62,31 +62,16 @@ def _as_text(facts: "StudyFacts") -> str:
     count = len(facts.warnings)
     parts = [
         f"Grid: {facts.grid}",
-        _table(("Layer", "File", "No data", "Grid"), layers),
-        _table(("Layer", "Cells by class"), classes),
-        _table(("Period", "Gained", "Lost", "Gained on excluded land"), periods),
-        _table(("Driver", "Range on open land", "Filled", *separations, ""), drivers),
-        _table(("Exclusion", "Cells"), list(facts.excluded.items())),
-        _table(("Road cells", "Second", "First", "Main"), roads),
-        _table(("Zone", "Demand"), list(facts.demand_by_zone.items())),
+        table(("Layer", "File", "No data", "Grid"), layers),
+        table(("Layer", "Cells by class"), classes),
+        table(("Period", "Gained", "Lost", "Gained on excluded land"), periods),
+        table(("Driver", "Range on open land", "Filled", *separations, ""), drivers),
+        table(("Exclusion", "Cells"), list(facts.excluded.items())),
+        table(("Road cells", "Second", "First", "Main"), roads),
+        table(("Zone", "Demand"), list(facts.demand_by_zone.items())),
         f"{facts.open_cells:,} cells can develop.{demand}",
         "\n".join(f"Warning: {warning}" for warning in facts.warnings),
         f"{facts.study} can run"
         + (f", with {count} warning{'s' * (count > 1)}." if count else "."),
     ]
     return "\n\n".join(filter(None, parts))
-
-
-def _table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
-    """Plain columns that a pipe never wraps or cuts. Counts stand to the right."""
-    if not rows:
-        return ""
-    lines = [
-        header,
-        *([f"{cell:,}" if isinstance(cell, int) else str(cell) for cell in row] for row in rows),
-    ]
-    formats = [
-        f"{'>' if isinstance(first, int) else '<'}{max(map(len, column))}"
-        for first, column in zip(rows[0], zip(*lines, strict=True), strict=True)
-    ]
-    return "\n".join("  ".join(map(format, line, formats)).rstrip() for line in lines)

@@ -1,6 +1,6 @@
 """gsvm compare"""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -19,37 +19,21 @@ Models = Annotated[
 
 
 def register(app: typer.Typer) -> None:
-    app.command()(compare)
+    app.command()(option.with_study_options(compare))
 
 
 def compare(
-    study: option.StudyFile,
-    out: option.Out,
-    models: Models = None,
-    device: option.Device = option.DeviceName.auto,
-    threads: option.Threads = None,
-    seed: option.Seed = None,
-    runs: option.Runs = None,
-    settings: option.Settings = None,
+    study: option.StudyFile, out: option.Out, models: Models = None, **options: Any
 ) -> None:
     """Run several models on one study, side by side."""
-    from gsvm_gpu.cli._console import print_table, showing_progress
+    from gsvm_gpu.cli._console import showing_progress, table
     from gsvm_gpu.workflows import compare as workflow
 
     with showing_progress():
-        result = workflow.compare(
-            study,
-            out,
-            models or (),
-            device=device,
-            threads=threads,
-            seed=seed,
-            runs=runs,
-            overrides=option.overrides(settings),
-        )
+        result = workflow.compare(study, out, models or (), **options)
     keys = "model", "placed", "figure_of_merit", "auc", "kappa"
     rows = [["" if row[key] is None else row[key] for key in keys] for row in result.scores]
-    print_table(("Model", "Placed", "Figure of merit", "AUC", "Kappa"), rows)
+    print(table(("Model", "Placed", "Figure of merit", "AUC", "Kappa"), rows))
     if not result.tables["is_forecast"]:
         print("These scores are a fit, not a forecast.")
     print(f"Report: {result.report}")

@@ -9,34 +9,16 @@ from gsvm_gpu.cli import _options as option
 
 
 def register(app: typer.Typer) -> None:
-    app.command()(run)
+    app.command()(option.with_study_options(run))
 
 
-def run(
-    study: option.StudyFile,
-    out: option.Out,
-    scheduler: option.Scheduler = None,
-    device: option.Device = option.DeviceName.auto,
-    threads: option.Threads = None,
-    seed: option.Seed = None,
-    runs: option.Runs = None,
-    settings: option.Settings = None,
-) -> None:
+def run(study: option.StudyFile, out: option.Out, **options: Any) -> None:
     """Calibrate, simulate, validate and report."""
     from gsvm_gpu.cli._console import showing_progress
     from gsvm_gpu.workflows import run as workflow
 
     with showing_progress():
-        result = workflow.run(
-            study,
-            out,
-            scheduler=scheduler,
-            device=device,
-            threads=threads,
-            seed=seed,
-            runs=runs,
-            overrides=option.overrides(settings),
-        )
+        result = workflow.run(study, out, **options)
     print_outcome(result.metrics, result.report)
 
 

@@ -1,6 +1,6 @@
 """gsvm sweep"""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -19,38 +19,20 @@ Precision = Annotated[
 
 
 def register(app: typer.Typer) -> None:
-    app.command()(sweep)
+    app.command()(option.with_study_options(sweep))
 
 
 def sweep(
-    study: option.StudyFile,
-    out: option.Out,
-    precision: Precision = None,
-    scheduler: option.Scheduler = None,
-    device: option.Device = option.DeviceName.auto,
-    threads: option.Threads = None,
-    seed: option.Seed = None,
-    runs: option.Runs = None,
-    settings: option.Settings = None,
+    study: option.StudyFile, out: option.Out, precision: Precision = None, **options: Any
 ) -> None:
     """Run each setting of the study's [sweep] table. If stopped, the same command resumes."""
-    from gsvm_gpu.cli._console import print_table, showing_progress
+    from gsvm_gpu.cli._console import showing_progress, table
     from gsvm_gpu.report.sweep import settings_table
     from gsvm_gpu.workflows import sweep as workflow
 
     with showing_progress():
-        result = workflow.sweep(
-            study,
-            out,
-            precision=precision,
-            scheduler=scheduler,
-            device=device,
-            threads=threads,
-            seed=seed,
-            runs=runs,
-            overrides=option.overrides(settings),
-        )
-    print_table(*settings_table(result.keys, result.settings[:_MOST_ROWS]))
+        result = workflow.sweep(study, out, precision=precision, **options)
+    print(table(*settings_table(result.keys, result.settings[:_MOST_ROWS])))
     if len(result.settings) > _MOST_ROWS:
         print(f"All {len(result.settings):,} settings are in {out / 'settings.csv'}.")
     print(f"Runs: {result.table}")

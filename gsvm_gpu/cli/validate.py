@@ -46,11 +46,10 @@ def validate(
     threads: Threads = None,
 ) -> None:
     """Score a simulated map from any tool, beside no change and simple rules."""
-    from gsvm_gpu.backends.cpu.threads import limit_threads
     from gsvm_gpu.cli._console import showing_progress
     from gsvm_gpu.workflows import validate as workflow
 
-    with showing_progress(), limit_threads(threads):
+    with showing_progress():
         result = workflow.validate(
             start=start,
             observed=observed,
@@ -62,6 +61,7 @@ def validate(
             probability=probability,
             mask=mask,
             seed=seed,
+            threads=threads,
         )
     print(json.dumps(result.as_json(), indent=2) if as_json else "\n".join(_summary(result)))
 
@@ -76,6 +76,7 @@ def _codes(option: str, given: list[str]) -> list[int]:
 
 
 def _summary(result: "Validation") -> Iterator[str]:
+    from gsvm_gpu.cli._console import table
     from gsvm_gpu.report.skill import by_name
     from gsvm_gpu.report.wording import RIVALS, number, span
 
@@ -92,10 +93,9 @@ def _summary(result: "Validation") -> Iterator[str]:
         "kappa_simulation": "Kappa simulation",
         "ft": "Ft, sliding windows",
     }
-    rows = [(label, [number(each[key]) for each in maps.values()]) for key, label in labels.items()]
-    for label, cells in [("", list(maps)), *rows]:
-        widths = (max(len(name), 9) + 2 for name in maps)
-        yield label.ljust(20) + "".join(map(str.rjust, cells, widths))
+    rows = [(label, *(each[key] for each in maps.values())) for key, label in labels.items()]
+    yield table(["", *maps], rows)
+
     yield ""
     for name, lead in reversed(scores.leads.items()):
         gap = lead.figure_of_merit

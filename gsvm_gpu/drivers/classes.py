@@ -5,7 +5,8 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
-from gsvm_gpu.backends.cpu.threads import compiled, map_threads
+from gsvm_gpu.backends.cpu.compiling import compiled
+from gsvm_gpu.backends.cpu.threads import map_threads
 from gsvm_gpu.drivers.checks import as_grid, as_mask
 from gsvm_gpu.drivers.layer import strips
 from gsvm_gpu.errors import InputError

@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from gsvm_gpu.backends.cpu.threads import compiled, for_spans, map_threads
+from gsvm_gpu.backends.cpu.compiling import compiled
+from gsvm_gpu.backends.cpu.threads import for_spans, map_threads
 from gsvm_gpu.drivers.checks import CellSize, as_cell_size, as_grid
 from gsvm_gpu.drivers.layer import strips
 

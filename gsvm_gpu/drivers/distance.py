@@ -7,7 +7,8 @@ inside the result, where a float32 holds a row number exactly.
 
 import numpy as np
 
-from gsvm_gpu.backends.cpu.threads import compiled, for_spans, inlined
+from gsvm_gpu.backends.cpu.compiling import compiled, inlined
+from gsvm_gpu.backends.cpu.threads import for_spans
 from gsvm_gpu.drivers.checks import CellSize, as_cell_size, as_mask
 from gsvm_gpu.errors import InputError
 

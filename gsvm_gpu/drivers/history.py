@@ -1,9 +1,11 @@
 """What two land maps say about where growth goes next."""
 
 from collections.abc import Mapping
+from itertools import product
 
 import numpy as np
 
+from gsvm_gpu.backends.cpu.threads import overlapped
 from gsvm_gpu.drivers.checks import CellSize
 from gsvm_gpu.drivers.density import DensityLayer
 
@@ -27,14 +29,10 @@ class GrowthRate:
     ) -> None:
         overall = max(1, int(np.count_nonzero(gained))) / max(1, int(np.count_nonzero(could_gain)))
         self._prior_built, self._prior_open = prior * overall, prior
-        self._scales = [
-            (
-                weight / sum(weights.values()),
-                DensityLayer(gained, sigma, cell_size),
-                DensityLayer(could_gain, sigma, cell_size),
-            )
-            for sigma, weight in weights.items()
-        ]
+        pairs = product(weights, (gained, could_gain))
+        layers = overlapped(lambda of: DensityLayer(of[1], of[0], cell_size), pairs, gained.size)
+        shares = [weight / sum(weights.values()) for weight in weights.values()]
+        self._scales = list(zip(shares, layers[::2], layers[1::2], strict=True))
 
     def read(self, rows: slice) -> np.ndarray:
         rate = 0.0

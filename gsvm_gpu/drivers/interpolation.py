@@ -3,7 +3,8 @@
 import numpy as np
 from scipy.spatial import KDTree
 
-from gsvm_gpu.backends.cpu.threads import compiled, map_threads
+from gsvm_gpu.backends.cpu.compiling import compiled
+from gsvm_gpu.backends.cpu.threads import map_threads
 from gsvm_gpu.drivers.checks import CellSize, as_cell_size, as_grid
 from gsvm_gpu.drivers.layer import strips
 from gsvm_gpu.errors import InputError

@@ -1,7 +1,8 @@
 """Finding a driver that has seen the growth it is meant to predict."""
 
 import numpy as np
-from scipy.stats import rankdata
+
+from gsvm_gpu.validation.roc import auc
 
 LEAK_SEPARATION = 0.75
 LEAST_GAINS = 20
@@ -38,10 +39,8 @@ def _binned(values: np.ndarray, guide: np.ndarray, count: int) -> np.ndarray:
 def _banded_auc(scores: np.ndarray, grew: np.ndarray, bands: np.ndarray) -> float | None:
     wins = compared = 0.0
     for band in np.unique(bands[grew]):
-        truth = grew[bands == band]
-        gains, others = np.count_nonzero(truth), np.count_nonzero(~truth)
-        if others:
-            ranks = rankdata(scores[bands == band])[truth]
-            wins += (ranks.sum() - gains * (gains + 1) / 2) / others
-            compared += gains
+        inside = bands == band
+        if (area := auc(scores=scores[inside], truth=grew[inside])) is not None:
+            gains = int(np.count_nonzero(grew[inside]))
+            wins, compared = wins + gains * area, compared + gains
     return float(wins / compared) if compared else None

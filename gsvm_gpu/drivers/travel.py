@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from gsvm_gpu.backends.cpu.threads import compiled, inlined
+from gsvm_gpu.backends.cpu.compiling import compiled, inlined
+from gsvm_gpu.backends.cpu.simd import prefetch
 from gsvm_gpu.drivers.checks import CellSize, as_cell_size, as_grid, as_mask
 from gsvm_gpu.errors import InputError
 
@@ -57,6 +58,11 @@ def _spread(
             cost, row, column = keys[0], cells[0] >> 32, cells[0] & 0xFFFFFFFF
             queued -= 1
             _remove_least(keys, cells, queued)
+            for slot in range(min(queued, 3)):  # The front is scattered over the whole grid.
+                coming = (cells[slot] >> 32) * width + (cells[slot] & 0xFFFFFFFF)
+                for line in range(coming - width, coming + width + 1, width):
+                    prefetch(costs, line)
+                    prefetch(friction, line)
             if np.float32(cost) > costs[row, column]:
                 continue
         else:

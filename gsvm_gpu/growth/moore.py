@@ -76,7 +76,7 @@ class MooreAutomaton:
         self._length = (urban.size // SEGMENT + 2) * SEGMENT
         is_open = self._grid("can_develop", can_develop, bool) & ~urban
         self._open_cells = int(backend.xp.count_nonzero(is_open))
-        self._state = self._flat(self._count_neighbours(urban), CLOSED)
+        self._state = self._flat(window_counts(urban, 2), CLOSED)
         self._state[: urban.size] += (~is_open).ravel() * np.uint8(CLOSED)
         self._zone = backend.xp.zeros(SEGMENT, np.uint16)
         self._zone_segments = np.array([[0, self._length // SEGMENT]])
@@ -94,17 +94,6 @@ class MooreAutomaton:
         flat = self._backend.xp.full(self._length, padding, grid.dtype)
         flat[: grid.size] = grid.ravel()
         return flat
-
-    @staticmethod
-    def _count_neighbours(urban: Array) -> Array:
-        counts = urban.view(np.uint8)
-        for _ in range(2):
-            line, counts = counts, counts.copy(order="K")
-            for shift in (1, 2):
-                counts[shift:] += line[:-shift]
-                counts[:-shift] += line[shift:]
-            counts = counts.T
-        return counts
 
     def _surfaces(self, grids: Sequence[Array]) -> Array:
         xp = self._backend.xp
@@ -202,11 +191,22 @@ class MooreAutomaton:
         return Ensemble(self.shape, runs, *reached(backend, times, step_sum), singles)
 
 
+def window_counts(marked: Array, radius: int) -> Array:
+    """uint8: the true cells in the square that reaches `radius` cells from each cell."""
+    counts = marked.view(np.uint8)
+    for _ in range(2):
+        line, counts = counts, counts.copy(order="K")
+        for shift in range(1, radius + 1):
+            counts[shift:] += line[:-shift]
+            counts[:-shift] += line[shift:]
+        counts = counts.T
+    return counts
+
+
 def reached(backend: Backend, times: Array, step_sum: Array) -> tuple[Integers, Integers, Integers]:
     """On the host: the cells of two flat tallies that some run develops, and their tallies."""
-    developed = times != 0
-    cells = backend.xp.flatnonzero(developed).astype(np.uint32)
-    return to_host(cells), to_host(times[developed]), to_host(step_sum[developed])
+    cells = backend.xp.flatnonzero(times != 0)
+    return to_host(cells.astype(np.uint32)), to_host(times[cells]), to_host(step_sum[cells])
 
 
 def single_run(growth: Growth, run: int) -> Development:

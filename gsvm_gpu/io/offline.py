@@ -1,5 +1,6 @@
 """Opening users' rasters so that no file can send GDAL to a network."""
 
+import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,7 +12,7 @@ from rasterio._err import CPLE_BaseError
 from rasterio.errors import NotGeoreferencedWarning, RasterioError
 from rasterio.io import DatasetReader
 
-from gsvm_gpu.backends.cpu.threads import thread_count
+from gsvm_gpu.backends.cpu.threads import library_threads
 from gsvm_gpu.errors import InputError
 
 # Drivers for web services, and for catalogues that point at other data sets.
@@ -27,6 +28,14 @@ _SETTINGS = {
     "GDAL_VRT_ENABLE_PYTHON": "NO",
     "GDAL_CACHEMAX": 64 << 20,
 }
+_FILTERS = threading.RLock()
+
+
+@contextmanager
+def ignoring(category: type[Warning]) -> Iterator[None]:
+    """One thread at a time, since all share the warning filters."""
+    with _FILTERS, warnings.catch_warnings(action="ignore", category=category):
+        yield
 
 
 @contextmanager
@@ -40,10 +49,9 @@ def open_raster(path: Path) -> Iterator[DatasetReader]:
 @contextmanager
 def _open(path: Path) -> Iterator[DatasetReader]:
     try:
-        with rasterio.Env(GDAL_NUM_THREADS=str(thread_count()), **_SETTINGS) as env:
+        with rasterio.Env(GDAL_NUM_THREADS=str(library_threads()), **_SETTINGS) as env:
             drivers = [name for name in env.drivers() if name not in _REMOTE]
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore", NotGeoreferencedWarning)
+            with ignoring(NotGeoreferencedWarning):
                 dataset = DatasetReader(path.absolute(), driver=drivers)
             with dataset:
                 yield dataset

@@ -16,7 +16,7 @@ from rasterio.io import DatasetReader, MemoryFile
 from rasterio.vrt import WarpedVRT
 from rasterio.windows import Window
 
-from gsvm_gpu.backends.cpu.threads import thread_count
+from gsvm_gpu.backends.cpu.threads import library_threads
 from gsvm_gpu.errors import InputError, OutputError
 from gsvm_gpu.io.alignment import Shift, Warp, plan_alignment
 from gsvm_gpu.io.grid import Grid
@@ -238,7 +238,7 @@ def write_raster(path: Path, array: np.ndarray, grid: Grid, *, nodata: float | N
                 level=1,
                 resampling="nearest",
                 bigtiff="if_safer",
-                num_threads=thread_count(),
+                num_threads=library_threads(),
             ) as dataset:
                 dataset.write(array[None])
             Path(path).write_bytes(memory.getbuffer())  # GDAL can miss a full disk; Python cannot.

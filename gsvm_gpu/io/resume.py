@@ -8,7 +8,7 @@ import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 from filelock import FileLock, Timeout
@@ -63,12 +63,12 @@ class Checkpoints:
 
     def __init__(self, folder: Path, job: Any) -> None:
         text = json.dumps([_FORMAT, job], default=str)
-        self._folder, self._digest = folder, hashlib.sha256(text.encode()).hexdigest()[:24]
+        self.folder, self._digest = folder, hashlib.sha256(text.encode()).hexdigest()[:24]
         self.scratch = folder / "scratch"
         """For files that no later attempt needs."""
 
     def _path(self, name: object) -> Path:
-        return self._folder / f"{self._digest}-{name}.npz"
+        return self.folder / f"{self._digest}-{name}.npz"
 
     def save(self, name: object, arrays: Mapping[str, Any]) -> None:
         unfinished = self.scratch / "checkpoint"
@@ -77,11 +77,6 @@ class Checkpoints:
             file.flush()
             os.fsync(file.fileno())
         unfinished.replace(self._path(name))
-
-    def journal(self, key: Any) -> BinaryIO:
-        """A file to read and append to, for work that keeps its own records."""
-        name = hashlib.sha256(repr(key).encode()).hexdigest()[:24]
-        return self._path(name).with_suffix(".journal").open("a+b")
 
     def load(self, name: object, *only: str) -> dict[str, np.ndarray] | None:
         """All the arrays, or `only` some. None if they were never stored, or are damaged."""

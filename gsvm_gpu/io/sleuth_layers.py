@@ -17,9 +17,12 @@ from gsvm_gpu.errors import InputError
 from gsvm_gpu.growth.sleuth.settings import LONGEST_SIDE
 from gsvm_gpu.io.grid import Grid
 from gsvm_gpu.io.rasters import read_grid, read_raster
+from gsvm_gpu.io.room import require_memory
 from gsvm_gpu.io.sleuth_scenario import Line, Scenario
 from gsvm_gpu.io.study.layers import LayerSpec
 from gsvm_gpu.progress import note
+
+_BYTES_A_CELL = 60
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,7 @@ def read_layers(scenario: Scenario) -> ScenarioLayers:
     lines = [*urban.values(), *roads.values(), slope, excluded, *backgrounds]
     files = {line: scenario.file(line) for line in lines}
     grid = _common_grid(files)
+    require_memory(scenario.path, grid, _BYTES_A_CELL + 10 * len(roads))
     exists, closed = np.ones(grid.shape, bool), np.zeros(grid.shape, bool)
 
     def read(line: Line) -> NDArray[Any]:

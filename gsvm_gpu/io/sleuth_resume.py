@@ -9,12 +9,11 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from gsvm_gpu import __version__
 from gsvm_gpu.growth.sleuth.model import Sleuth
-from gsvm_gpu.io.resume import kept_on_failure, sole_use
-from gsvm_gpu.progress import note
+from gsvm_gpu.progress import announce
 
-_FORMAT = 1
+# The layout, and the last release that changed what a simulation gives.
+_FORMAT = 1, "0.1.0"
 _VALUE = np.dtype("<f8")
 
 
@@ -53,22 +52,25 @@ def _check_values(rows: NDArray[np.float64]) -> NDArray[np.float64]:
     return (rows.view(np.uint64).sum(axis=1) % np.uint64(2**53 - 1)).astype(np.float64)
 
 
-@contextmanager
-def resumable(folder: Path, model: Sleuth, settings: dict[str, Any]) -> Iterator[FileJournal]:
-    """The journal of this very job, which is deleted when the block ends without an error."""
+def journal_path(folder: Path, model: Sleuth, settings: dict[str, Any]) -> Path:
+    """The file of this very job: another layer or setting gives another name."""
     layers = model.layers
-    job = _FORMAT, __version__, settings, model.rules, layers.shape, layers.cells
+    job = *_FORMAT, settings, model.rules, layers.shape, layers.cells
     digest = hashlib.sha256(repr((job, list(layers.urban), list(layers.roads))).encode())
     for grid in (*layers.urban.values(), *layers.roads.values(), layers.slope, layers.excluded):
         digest.update(np.ascontiguousarray(grid).data)
-    path = folder / f"calibration-{digest.hexdigest()[:16]}.resume"
-    with sole_use(folder), kept_on_failure(folder):
-        try:
-            with path.open("a+b") as file:
-                if file.tell():
-                    note("Resuming the calibration that was stopped.")
-                yield FileJournal(file)
-            path.unlink(missing_ok=True)
-        finally:
-            if path.exists() and not path.stat().st_size:
-                path.unlink()
+    return folder / f"calibration-{digest.hexdigest()[:16]}.resume"
+
+
+@contextmanager
+def journal_at(path: Path) -> Iterator[FileJournal]:
+    """The caller holds the folder for its sole use, and deletes the file when its work is done."""
+    path.parent.mkdir(exist_ok=True)
+    try:
+        with path.open("a+b") as file:
+            if file.tell():
+                announce("Resuming the calibration that was stopped.")
+            yield FileJournal(file)
+    finally:
+        if path.exists() and not path.stat().st_size:
+            path.unlink()

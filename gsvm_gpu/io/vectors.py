@@ -1,7 +1,6 @@
 """Reading points, lines and polygons onto a grid. Needs the `vector` extra."""
 
 import json
-import warnings
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +17,7 @@ from rasterio.features import rasterize
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.io.alignment import require_overlap
 from gsvm_gpu.io.grid import Grid, crs_name
+from gsvm_gpu.io.offline import ignoring
 from gsvm_gpu.io.rasters import Aligned, parse_crs
 from gsvm_gpu.io.study.layers import LayerSpec
 from gsvm_gpu.io.tables import list_codes, match_key
@@ -168,8 +168,7 @@ def _chosen(spec: LayerSpec, values: np.ndarray) -> np.ndarray:
 
 def _read(spec: LayerSpec) -> tuple[np.ndarray, np.ndarray | None, str | None]:
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # Of measured shapes and the like, which do no harm.
+        with ignoring(Warning):  # Of measured shapes and the like, which do no harm.
             source = _local_source(spec.path)
             layers = [name for name, kind in pyogrio.list_layers(source) if kind]
             layer = _pick(spec.path, "layer", spec.layer, layers)

@@ -50,15 +50,6 @@ class LocalCoefficients:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Picture:
-    """A figure that was drawn elsewhere."""
-
-    title: str
-    png: bytes
-    caption: str = ""
-
-
-@dataclass(frozen=True, kw_only=True)
 class ReportContent:
     """One run. Every grid has the shape of `exists`, and none is changed or copied whole."""
 
@@ -96,5 +87,4 @@ class ReportContent:
     local_coefficients: LocalCoefficients | None = None
     # P_local - P_global. It may hold only every k-th row and column, as `grid[::k, ::k]` does.
     local_minus_global: np.ndarray | None = None
-    pictures: Sequence[Picture] = ()
     settings: Mapping[str, Any] = field(default_factory=dict)  # may nest; shown with dotted keys

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from gsvm_gpu.backends.cpu.threads import together
 from gsvm_gpu.report import skill, verdict
 from gsvm_gpu.report.charts import Line, LineChart, bars, heat_map, line_chart, search_chart
 from gsvm_gpu.report.content import ReportContent
 from gsvm_gpu.report.maps import Atlas
-from gsvm_gpu.report.pieces import Image, Notes, Section, Table, write_page
+from gsvm_gpu.report.pieces import Notes, Section, Table, write_page
 from gsvm_gpu.report.wording import period
 
 _BAND_ROWS = 256
@@ -33,10 +34,13 @@ def _sections(run: ReportContent, atlas: Atlas) -> Iterator[Section]:
     scores, name = run.scores, verdict.subject(run).capitalize()
     named = skill.by_name(scores, name) if scores else {}
     notes = Notes(title="Worth knowing", lines=run.notes) if run.notes else None
-    yield Section("", [atlas.forecast(), verdict.headline_figures(run), notes])
-    yield Section(
-        "Hits and misses", [atlas.errors(), skill.error_figures(scores) if scores else None]
+    forecast, errors, by_year, growth, chances, moved, surface, local = together(
+        *(atlas.forecast, atlas.errors, atlas.growth_by_year, lambda: _growth_chart(run, atlas)),
+        *(atlas.probability, atlas.density_change, atlas.suitability),
+        lambda: _local_section(run, atlas),
     )
+    yield Section("", [forecast, verdict.headline_figures(run), notes])
+    yield Section("Hits and misses", [errors, skill.error_figures(scores) if scores else None])
     if scores:
         yield Section(
             "Against simple rules",
@@ -44,10 +48,10 @@ def _sections(run: ReportContent, atlas: Atlas) -> Iterator[Section]:
             "A model earns trust by beating rules that need no model. Each rule places as many "
             "cells as the model did, and knows no drivers and no exclusions.",
         )
-    yield Section("Year by year", [atlas.growth_by_year(), _growth_chart(run, atlas)])
+    yield Section("Year by year", [by_year, growth])
     yield Section(
         "Uncertainty",
-        [atlas.probability(), skill.reliability_chart(scores.calibration) if scores else None],
+        [chances, skill.reliability_chart(scores.calibration) if scores else None],
         "The simulation is run many times with different random draws.",
     )
     if scores:
@@ -57,7 +61,7 @@ def _sections(run: ReportContent, atlas: Atlas) -> Iterator[Section]:
             [
                 skill.shape_table(scores, name),
                 skill.resolution_chart(named),
-                atlas.density_change(),
+                moved,
                 skill.density_table(scores),
             ],
         )
@@ -67,12 +71,8 @@ def _sections(run: ReportContent, atlas: Atlas) -> Iterator[Section]:
         "How the model's settings were chosen.",
     )
     importance = bars(run.importance, title="Driver importance", caption=run.importance_label)
-    yield Section("Drivers", [atlas.suitability(), importance if run.importance else None])
-    yield _local_section(run, atlas)
-    yield Section(
-        "More figures",
-        [Image(title=each.title, caption=each.caption, png=each.png) for each in run.pictures],
-    )
+    yield Section("Drivers", [surface, importance if run.importance else None])
+    yield local
     yield Section("Settings", list(_settings_tables(run.settings)))
 
 

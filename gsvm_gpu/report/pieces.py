@@ -40,12 +40,6 @@ class Table(Piece):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Image(Piece):
-    kind = "image"
-    png: bytes
-
-
-@dataclass(frozen=True, kw_only=True)
 class Figures(Piece):
     """Headline numbers, each as (value, what it is)."""
 

@@ -1,17 +1,19 @@
 """The local and the global SVM together."""
 
+from operator import call
 from typing import Self
 
 import numpy as np
 from sklearn.base import clone
 
-from gsvm_gpu.backends import Array, Backend, to_host
+from gsvm_gpu.backends import Array, Backend, get_backend, to_host
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.suitability.estimator import (
     Choices,
     Floats,
     GrowthClassifier,
     assign_folds,
+    check_coords,
     search_results,
 )
 from gsvm_gpu.suitability.global_svm import DEFAULT_C, DEFAULT_GAMMA, GlobalSVM
@@ -89,7 +91,7 @@ class LGSVM(GrowthClassifier):
             n_models=self.n_models,
             tol=self.tol,
             device=self.device,
-        ).fit(X, signs, coords)
+        )
         self.global_ = GlobalSVM(
             self.C,
             self.gamma,
@@ -97,12 +99,20 @@ class LGSVM(GrowthClassifier):
             tol=self.tol,
             random_state=self.random_state,
             device=self.device,
-        ).fit(X, signs, groups=groups)
+        )
+        backend = get_backend(self.device)
+        check_coords(backend, coords, len(X))
+
+        def fit_local() -> Floats | None:
+            self.local_.fit(X, signs, coords)
+            return self._held_out_local(X, signs, groups) if len(weights) > 1 else None
+
+        parts = fit_local, lambda: self.global_.fit(X, signs, groups=groups)
+        local, _ = backend.overlapped(call, parts, 0)
         self.C_, self.gamma_ = self.global_.C_, self.global_.gamma_
         self.bandwidth_, self.weight_ = self.local_.bandwidth_, float(weights[0])
         self.local_C_ = self.local_.C_
-        if len(weights) > 1:
-            local = self._held_out_local(X, signs, groups)
+        if local is not None:
             self.choose_weight(weights, local, self.global_.cv_probability_, signs > 0, groups)
         return self
 
@@ -129,14 +139,19 @@ class LGSVM(GrowthClassifier):
     def _held_out_local(self, X: Floats, signs: Floats, groups: Array | None) -> Floats:
         """Each sample's local P, from models that were fitted without its fold."""
         fold, sites = assign_folds(signs, self.cv, self.random_state, groups), self.local_.coords_
-        model = clone(self.local_).set_params(bandwidth=self.bandwidth_)
+        model = clone(self.local_).set_params(bandwidth=self.local_.bandwidth_)
         if not self.C_per_model:
             model.set_params(C=self.local_.C_)
         found = np.full(len(X), 0.5)
-        for held in (fold == each for each in np.unique(fold)):
+
+        def predict(held: Array) -> None:
             if len(np.unique(signs[~held])) == 2:
-                model.fit(X[~held], signs[~held], sites[~held])
-                found[held] = to_host(model.predict_proba(X[held], sites[held]))[:, 1]
+                blind = clone(model).fit(X[~held], signs[~held], sites[~held])
+                found[held] = to_host(blind.predict_proba(X[held], sites[held]))[:, 1]
+
+        get_backend(self.device).overlapped(
+            predict, (fold == each for each in np.unique(fold)), len(X) * self.local_.bandwidth_
+        )
         return found
 
     def growth_probability(self, backend: Backend, X: Array, coords: Array | None) -> Array:

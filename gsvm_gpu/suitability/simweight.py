@@ -4,7 +4,6 @@ from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.metrics import roc_auc_score
 
 from gsvm_gpu.backends import Array, Backend, get_backend, to_host
 from gsvm_gpu.backends.protocol.simweight import LEAF, Leaves
@@ -16,6 +15,7 @@ from gsvm_gpu.suitability.estimator import (
     choices,
     search_results,
 )
+from gsvm_gpu.validation.roc import auc
 
 
 class SimWeight(GrowthClassifier):
@@ -67,7 +67,7 @@ class SimWeight(GrowthClassifier):
         areas = np.empty(len(counts))
         for at, count in enumerate(counts.tolist()):
             found = backend.simweight.memberships(samples, leaves, min(count, len(X) - 1), True)
-            areas[at] = roc_auc_score(signs, to_host(found))
+            areas[at] = auc(scores=to_host(found), truth=signs > 0)
             if areas[at] > areas[:at].max(initial=-1):
                 self.n_neighbors_, self.cv_probability_ = count, to_host(found)
         self.cv_results_ = search_results(-areas, 1, n_neighbors=counts)

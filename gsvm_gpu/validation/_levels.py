@@ -7,7 +7,8 @@ memory follows the number of events.
 
 import numpy as np
 
-from gsvm_gpu.backends.cpu.threads import compiled, for_spans, inlined
+from gsvm_gpu.backends.cpu.compiling import compiled, inlined
+from gsvm_gpu.backends.cpu.threads import for_spans
 
 _BUCKETS_PER_SCORE = 2
 # A few stray scores, such as an exact 0, would stretch the buckets over empty range.

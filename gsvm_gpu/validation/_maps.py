@@ -6,7 +6,7 @@ from fractions import Fraction
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gsvm_gpu.backends.cpu.threads import compiled
+from gsvm_gpu.backends.cpu.compiling import compiled
 from gsvm_gpu.errors import InputError
 
 MOST_CLASSES = 255

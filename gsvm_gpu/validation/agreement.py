@@ -10,7 +10,7 @@ from fractions import Fraction
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gsvm_gpu.backends.cpu.threads import compiled
+from gsvm_gpu.backends.cpu.compiling import compiled
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.validation._maps import chunks, class_maps, ratio
 

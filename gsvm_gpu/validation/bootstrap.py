@@ -6,6 +6,7 @@ not the randomness of fitting or simulating.
 """
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -108,6 +109,7 @@ def auc_interval_from(
     return _interval(exact, binned[1:] - binned[0] + exact, level, weights.shape[1])
 
 
+@lru_cache(maxsize=1)  # All comparisons on one map use the same draws.
 def _weights(blocks: int, resamples: int, level: float, seed: int) -> np.ndarray:
     """How often each block is drawn, a row a draw. Row 0 is the map itself."""
     if resamples < 1 or not 0 < level < 1:

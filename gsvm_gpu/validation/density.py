@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gsvm_gpu.backends.cpu.threads import compiled
+from gsvm_gpu.backends.cpu.compiling import compiled
 from gsvm_gpu.validation._maps import aligned, chunks, ratio
 
 

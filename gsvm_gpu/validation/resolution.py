@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gsvm_gpu.backends.cpu.threads import compiled, map_threads
+from gsvm_gpu.backends.cpu.compiling import compiled
+from gsvm_gpu.backends.cpu.threads import map_threads
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.validation._maps import class_maps, ratio
 

@@ -12,7 +12,7 @@ from itertools import combinations
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gsvm_gpu.backends.cpu.threads import compiled
+from gsvm_gpu.backends.cpu.compiling import compiled
 from gsvm_gpu.validation._levels import Levels
 from gsvm_gpu.validation._maps import aligned, as_flags, chunks, ratio
 from gsvm_gpu.validation.blocks import block_count, block_of, block_side_for

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gsvm_gpu.backends.cpu.threads import compiled, inlined
+from gsvm_gpu.backends.cpu.compiling import compiled, inlined
 from gsvm_gpu.validation._maps import flag_maps, ratio
 
 
@@ -39,7 +39,7 @@ def growth_shapes(
     new = now > old
     new &= inside
     cells = np.flatnonzero(new)
-    patch, patches = _label(cells, new.shape[1])
+    patch, patches = label_patches(cells, new.shape[1])
     size, outline, shared, touching = _measure(cells, patch, patches, new, old).T
     infill, leapfrog = int(size[2 * shared > outline].sum()), int(size[touching == 0].sum())
     return GrowthShapes(
@@ -63,8 +63,8 @@ def _root(parent: np.ndarray, index: int) -> int:
 
 
 @compiled
-def _label(cells: np.ndarray, width: int) -> tuple[np.ndarray, int]:
-    """Number the patches of cells given in raster order, by union-find with the row above."""
+def label_patches(cells: np.ndarray, width: int) -> tuple[np.ndarray, int]:
+    """The patch, from 0, of each of some rising flat indices, and the number of patches."""
     parent = np.arange(cells.size)
     above = 0
     for index, cell in enumerate(cells):

@@ -8,13 +8,13 @@ from typing import Any
 
 from gsvm_gpu.backends import get_backend
 from gsvm_gpu.backends.cluster import Scheduler, on_cluster
-from gsvm_gpu.errors import GsvmError, InputError
+from gsvm_gpu.errors import GsvmError
 from gsvm_gpu.io.results import write_csv
 from gsvm_gpu.io.resume import Checkpoints, resuming
 from gsvm_gpu.io.staging import staged
 from gsvm_gpu.io.study.sweep import plan_sweep
 from gsvm_gpu.progress import announce, stage
-from gsvm_gpu.workflows.record import checksums, versions
+from gsvm_gpu.workflows.record import asked_for, checksums, study_paths, versions
 from gsvm_gpu.workflows.run import run
 from gsvm_gpu.workflows.sweep import sweep
 from gsvm_gpu.workflows.sweep_inputs import Inputs
@@ -49,11 +49,9 @@ def batch(
 
     A failure is returned, not raised. After a stop, the same call skips the finished studies.
     """
-    paths = [Path(each) for each in ([studies] if isinstance(studies, str | Path) else studies)]
-    if not paths:
-        raise InputError("The list of studies is empty; expected one study file or more.")
+    paths = study_paths(studies)
     out, outcomes = Path(out), list[Outcome]()
-    asked = {"simulate.seed": seed, "simulate.runs": runs, **(overrides or {})}
+    asked = asked_for(seed, runs, overrides)
     options = {"device": device, "threads": threads, "overrides": asked}
     job = [get_backend(device).name, versions()]
     with on_cluster(scheduler, device), resuming(out, job) as checkpoints:

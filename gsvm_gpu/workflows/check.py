@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from gsvm_gpu.backends.cpu.threads import limit_threads
 from gsvm_gpu.drivers.classes import count_classes
 from gsvm_gpu.drivers.leaks import LEAK_SEPARATION, separation
 from gsvm_gpu.drivers.stack import DriverStack
@@ -77,12 +78,12 @@ class StudyFacts:
     notes: list[str] = field(default_factory=list)
 
 
-def check(study_file: str | Path) -> StudyFacts:
+def check(study: str | Path, *, threads: int | None = None) -> StudyFacts:
     """Read everything that a run would. A fault raises InputError; a doubt becomes a warning."""
     record = Record()
-    with listening(record):
-        landscape = Landscape(load_study(study_file))
-        facts = StudyFacts(str(study_file), str(landscape.grid))
+    with listening(record), limit_threads(threads):
+        landscape = Landscape(load_study(study))
+        facts = StudyFacts(str(study), str(landscape.grid))
         _describe_layers(landscape, facts)
         _describe_periods(landscape, facts)
         _describe_drivers(landscape, facts)
@@ -93,10 +94,6 @@ def check(study_file: str | Path) -> StudyFacts:
 
 def _count(cells: np.ndarray) -> int:
     return int(np.count_nonzero(cells))
-
-
-def _open(landscape: Landscape, year: int) -> np.ndarray:
-    return landscape.exists(year) & ~landscape.urban(year)
 
 
 def _describe_layers(landscape: Landscape, facts: StudyFacts) -> None:
@@ -127,8 +124,8 @@ def _describe_periods(landscape: Landscape, facts: StudyFacts) -> None:
     for start, end in sorted(used | set(pairwise(landscape.years))):
         if end not in landscape.years:
             continue
-        gained = _open(landscape, start) & landscape.urban(end)
-        lost = _count(landscape.urban(start) & _open(landscape, end))
+        gained = landscape.open(start) & landscape.urban(end)
+        lost = _count(landscape.urban(start) & landscape.open(end))
         period = PeriodFacts(start, end, _count(gained), lost, _count(gained & landscape.excluded))
         facts.periods.append(period)
         if (start, end) == study.calibrate.period and period.gained == period.gained_on_excluded:
@@ -174,7 +171,7 @@ def _describe_drivers(landscape: Landscape, facts: StudyFacts) -> None:
         for name, spec in study.drivers.items()
         if spec.path and spec.path in later_maps
     ]
-    lows, highs = _ranges(landscape, stack, _open(landscape, first))
+    lows, highs = _ranges(landscape, stack, landscape.open(first))
     for name, low, high in zip(stack.names, lows.tolist(), highs.tolist(), strict=True):
         own = {period: by_name.get(name) for period, by_name in scores.items()}
         leaks = [period for period, score in own.items() if (score or 0) >= LEAK_SEPARATION]
@@ -204,9 +201,9 @@ def _ranges(
 
 
 def _separations(landscape: Landscape, start: int, end: int) -> dict[str, float | None]:
-    stack, was_open = landscape.drivers(start), _open(landscape, start)
+    stack, was_open = landscape.drivers(start), landscape.open(start)
     gained = _sample(landscape, was_open & landscape.urban(end), _SAMPLE)
-    stayed = _sample(landscape, was_open & _open(landscape, end), 5 * _SAMPLE)
+    stayed = _sample(landscape, was_open & landscape.open(end), 5 * _SAMPLE)
     values = dict(zip(stack.names, stack.at(np.concatenate([gained, stayed])).T, strict=True))
     grew = np.arange(len(gained) + len(stayed)) < len(gained)
     distance = values[DISTANCE_TO_URBAN]
@@ -229,7 +226,7 @@ def _sample(landscape: Landscape, cells: np.ndarray, about: int) -> np.ndarray:
 def _describe_scenario(landscape: Landscape, facts: StudyFacts) -> None:
     study = landscape.study
     start = study.simulate.period[0]
-    exists, room = landscape.exists(start), _open(landscape, start) & ~landscape.excluded
+    exists, room = landscape.exists(start), landscape.open(start) & ~landscape.excluded
     facts.excluded = {name: _count(landscape.exclusion(name) & exists) for name in study.exclude}
     if landscape.incentive is not None:
         room &= landscape.incentive > 0

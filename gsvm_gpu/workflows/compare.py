@@ -9,6 +9,7 @@ from typing import Any, get_args
 import numpy as np
 
 from gsvm_gpu.backends import Backend
+from gsvm_gpu.backends.cluster import Scheduler
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.growth.demand import Demand
 from gsvm_gpu.io.results import write_csv, write_json
@@ -29,12 +30,11 @@ from gsvm_gpu.workflows.forecast import (
     calibrate,
     earlier_growth,
     evidence,
-    restudied,
     simulate,
 )
 from gsvm_gpu.workflows.landscape import Landscape
 from gsvm_gpu.workflows.model import GrowthModel
-from gsvm_gpu.workflows.record import working
+from gsvm_gpu.workflows.record import asked_for, working
 from gsvm_gpu.workflows.scoring import density_scores, score_maps, simple_rules
 from gsvm_gpu.workflows.tuning import Trial
 
@@ -80,6 +80,7 @@ def compare(
     out: str | Path,
     models: Sequence[str] | Mapping[str, Any] = (),
     *,
+    scheduler: Scheduler = None,
     device: str = "auto",
     threads: int | None = None,
     seed: int | None = None,
@@ -92,7 +93,7 @@ def compare(
     "forest+sleuth_guided". As a mapping, it takes your own names to such a name, to a dict of
     dotted study keys, or to an unfitted scikit-learn classifier.
     """
-    asked = {"simulate.seed": seed, "simulate.runs": runs, **(overrides or {})}
+    asked = asked_for(seed, runs, overrides)
     base = load_study(study, asked)
     if base.simulate.period[1] not in base.land.maps:
         raise InputError(
@@ -105,13 +106,13 @@ def compare(
     entries = {name: _entry(name, what) for name, what in wanted.items()}
     studies = {name: load_study(study, asked | keys) for name, (keys, _) in entries.items()}
 
-    with working(device, threads) as (backend, heard):
+    with working(device, threads, scheduler) as (backend, heard):
         land, results = Landscape(load_study(study, asked)), _Results()
         with staged(Path(out), inputs=land.inputs) as folder:
             demand = land.demand()
             with stage("Comparing", len(entries)) as advance:
                 for name, (_, estimator) in entries.items():
-                    own = restudied(land, studies[name])
+                    own = land.under(studies[name])
                     forecast = simulate(own, calibrate(own, backend, estimator), demand, backend)
                     _keep(results, name, forecast, backend)
                     advance(1)

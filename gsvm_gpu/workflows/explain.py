@@ -9,11 +9,9 @@ import numpy as np
 from gsvm_gpu.backends import Backend
 from gsvm_gpu.report.content import LocalCoefficients, ReportContent, SearchCurve, SearchGrid
 from gsvm_gpu.suitability.blend import LGSVM
-from gsvm_gpu.validation.scores import Scores
-from gsvm_gpu.workflows.features import open_land
 from gsvm_gpu.workflows.forecast import Forecast
 from gsvm_gpu.workflows.landscape import Landscape
-from gsvm_gpu.workflows.model import GrowthModel, Samples
+from gsvm_gpu.workflows.model import GrowthModel
 
 _MAP_SIDE = 400
 _MOST_SHUFFLED = 4000
@@ -24,9 +22,8 @@ _CURVES = {
 }
 
 
-def report_content(
-    forecast: Forecast, scores: Scores | None, settings: dict[str, Any], backend: Backend
-) -> ReportContent:
+def report_content(forecast: Forecast, settings: dict[str, Any], backend: Backend) -> ReportContent:
+    """All but the scores and the notes."""
     land, (start, end), model = forecast.land, forecast.period, forecast.learnt.model
     height, width = land.grid.cell_size
     content = ReportContent(
@@ -48,9 +45,8 @@ def report_content(
         suitability=forecast.suitability,
         roads=land.roads(start),
         predicted_roads=forecast.roads,
-        observed=land.urban(end) if scores else None,
-        scored=land.exists(start) & land.exists(end) if scores else None,
-        scores=scores,
+        observed=land.urban(end) if end in land.years else None,
+        scored=land.exists(start) & land.exists(end) if end in land.years else None,
         settings=settings,
     )
     if not model:
@@ -107,7 +103,7 @@ def importance(model: GrowthModel, backend: Backend) -> dict[str, float]:
     def error(shuffled: list[int]) -> float:
         values = samples.values.copy()
         values[:, shuffled] = random.permutation(values[:, shuffled])
-        found = model.at(replace(samples, values=values), backend)
+        found = model.at(values, samples.coords, backend)
         return float(((samples.grew - found) ** 2).mean())
 
     least = error([])
@@ -129,12 +125,11 @@ def _local_minus_global(model: GrowthModel, land: Landscape, backend: Backend) -
     if not isinstance(model.estimator, LGSVM):
         return None
     start, step = land.study.simulate.period[0], -(-max(land.grid.shape) // _MAP_SIDE)
-    is_open = open_land(land, start)[::step, ::step]
+    is_open = land.open(start)[::step, ::step]
     rows, columns = np.nonzero(is_open)
     cells = (rows * land.grid.shape[1] + columns) * step
-    values, coords = model.drivers(land, start).at(cells), land.grid.coordinates(cells)
-    shown = Samples(cells, values, cells, coords, cells)
+    shown = model.drivers(land, start).at(cells), land.grid.coordinates(cells)
     parts = model.estimator.local_, model.estimator.global_
     difference = np.full(is_open.shape, np.nan, np.float32)
-    difference[is_open] = np.subtract(*(model.at(shown, backend, part) for part in parts))
+    difference[is_open] = np.subtract(*(model.at(*shown, backend, part) for part in parts))
     return difference

@@ -9,6 +9,7 @@ from gsvm_gpu.drivers.history import GrowthRate
 from gsvm_gpu.drivers.layer import Dummy, Layer
 from gsvm_gpu.drivers.stack import DriverStack
 from gsvm_gpu.io.study.study import DISTANCE_TO_URBAN
+from gsvm_gpu.validation.shapes import label_patches
 from gsvm_gpu.workflows.landscape import Landscape
 
 # Sigmas are in cell widths.
@@ -35,16 +36,18 @@ class Change:
     gained: np.ndarray
     lost: np.ndarray | None = None
 
+    def patches(self) -> tuple[np.ndarray, np.ndarray, int]:
+        """The flat indices of the gained cells, the patch of each, and the number of patches."""
+        cells = np.flatnonzero(self.gained)
+        patches, count = label_patches(cells, self.gained.shape[1])
+        return cells, patches, count
+
 
 def change_between(land: Landscape, first: int, second: int) -> Change:
     exists, before, after = land.exists(first), land.urban(first), land.urban(second)
     exists &= land.exists(second)
     could_gain = exists > before
     return Change(could_gain, could_gain & after, (exists & before) > after)
-
-
-def open_land(land: Landscape, year: int) -> np.ndarray:
-    return land.exists(year) > land.urban(year)
 
 
 def year_before(land: Landscape, year: int) -> int | None:

@@ -1,9 +1,9 @@
 """From a study and a model to a forecast, held in memory."""
 
 from collections.abc import Callable, Iterator
-from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,16 +14,17 @@ from gsvm_gpu.errors import InputError
 from gsvm_gpu.growth.demand import Demand
 from gsvm_gpu.growth.ensemble import Development, Ensemble
 from gsvm_gpu.io.study import Study
+from gsvm_gpu.io.study.sleuth import GivenCoefficients
 from gsvm_gpu.progress import note, stage
 from gsvm_gpu.report.content import SearchCurve
 from gsvm_gpu.validation.scores import Scores
-from gsvm_gpu.workflows.features import open_land, year_before
+from gsvm_gpu.workflows.features import year_before
 from gsvm_gpu.workflows.landscape import Landscape
 from gsvm_gpu.workflows.model import GrowthModel
 from gsvm_gpu.workflows.moore_study import MooreStudy, quotas_and_zones, with_incentives
-from gsvm_gpu.workflows.room import require_room
 from gsvm_gpu.workflows.saved_model import load_model
 from gsvm_gpu.workflows.scoring import Earlier, best_cells, score_forecast
+from gsvm_gpu.workflows.sleuth_study import forecast_with_sleuth
 from gsvm_gpu.workflows.tuning import learn
 
 _RUNS_FOR_SHAPES = 3
@@ -112,20 +113,13 @@ def earlier_growth(land: Landscape, start_urban: np.ndarray) -> Earlier | None:
     return Earlier(land.urban(before), start_urban, land.exists(before) & land.exists(start))
 
 
-def restudied(land: Landscape, study: Study) -> Landscape:
-    """`land`, and all that it has read, under a study with the same inputs and periods."""
-    twin = copy(land)
-    twin.study = study
-    return twin
-
-
 def needs_model(study: Study) -> bool:
     return study.simulate.automaton == "moore" or study.sleuth.variant == "guided"
 
 
 def calibrate(land: Landscape, backend: Backend, estimator: Any = None) -> Learnt:
     """Fit the study's model, or `estimator`, or load the model that the study names."""
-    require_room(land, backend)
+    land.require_room(backend)
     study = land.study
     if study.model.load and estimator is None:
         period, model, coefficients = load_model(study.model.load, land, backend)
@@ -145,10 +139,17 @@ def demand_of(land: Landscape) -> Demand | None:
     return None if land.study.simulate.demand is None else land.demand()
 
 
-def simulate(land: Landscape, learnt: Learnt, demand: Demand | None, backend: Backend) -> Forecast:
+def simulate(
+    land: Landscape,
+    learnt: Learnt,
+    demand: Demand | None,
+    backend: Backend,
+    work: Path | None = None,
+) -> Forecast:
+    """`work` is a folder from which a stopped calibration of SLEUTH goes on."""
     settings = land.study.simulate
     if settings.automaton == "sleuth":
-        forecast = _with_sleuth(land, learnt, demand, backend)
+        forecast = _with_sleuth(land, learnt, demand, backend, work)
     else:
         assert learnt.model and demand
         moore = MooreStudy(land, learnt.model, demand, backend)
@@ -167,31 +168,27 @@ def sleuth_inputs(
     land: Landscape, learnt: Learnt, backend: Backend
 ) -> tuple[Landscape, Callable[[int], np.ndarray]]:
     """The landscape under any loaded coefficients, and what gives the guide of a year."""
-    from gsvm_gpu.io.study.sleuth import GivenCoefficients
-
     study, model = land.study, learnt.model
     if learnt.coefficients and not study.sleuth.coefficients:
         loaded = {"coefficients": GivenCoefficients(**learnt.coefficients)}
         sleuth = study.sleuth.model_copy(update=loaded)
-        land = restudied(land, study.model_copy(update={"sleuth": sleuth}))
+        land = land.under(study.model_copy(update={"sleuth": sleuth}))
 
     @cache
     def guide(year: int) -> np.ndarray:
         # P alone: past growth is unknown at the first date, and would shift the level in between.
         assert model
-        return model.maps(land, model.drivers(land, year), open_land(land, year), backend)[0]
+        return model.maps(land, model.drivers(land, year), land.open(year), backend)[0]
 
     return land, guide
 
 
 def _with_sleuth(
-    land: Landscape, learnt: Learnt, demand: Demand | None, backend: Backend
+    land: Landscape, learnt: Learnt, demand: Demand | None, backend: Backend, work: Path | None
 ) -> Forecast:
-    from gsvm_gpu.workflows.sleuth_study import forecast_with_sleuth
-
     (land, guide), settings = sleuth_inputs(land, learnt, backend), land.study.simulate
     result = forecast_with_sleuth(
-        land, guide, backend=backend, seed=settings.seed, runs=settings.runs
+        land, guide, backend=backend, seed=settings.seed, runs=settings.runs, work=work
     )
     cells = np.flatnonzero(result.times)
     totals = result.times.flat[cells], result.step_sum.flat[cells]
@@ -212,7 +209,7 @@ def sleuth_consensus(
     if learnt.model:
         suitability = with_incentives(land, guide(start))
     else:
-        suitability = np.where(open_land(land, start), ensemble.probability(), np.float32(np.nan))
+        suitability = np.where(land.open(start), ensemble.probability(), np.float32(np.nan))
     if demand:
         quotas, zones = quotas_and_zones(land, demand)
         new = ensemble.forecast(quotas, suitability, zones)

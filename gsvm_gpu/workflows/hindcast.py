@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from gsvm_gpu.backends import Backend
+from gsvm_gpu.backends.cluster import Scheduler
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.io.results import write_csv
 from gsvm_gpu.io.staging import staged
@@ -17,9 +18,9 @@ from gsvm_gpu.progress import note, stage
 from gsvm_gpu.report.pieces import Cell, Notes, Section, Table, write_page
 from gsvm_gpu.report.wording import period
 from gsvm_gpu.validation.scores import NEAREST_URBAN, PAST_GROWTH
-from gsvm_gpu.workflows.forecast import calibrate, restudied, simulate
+from gsvm_gpu.workflows.forecast import calibrate, simulate
 from gsvm_gpu.workflows.landscape import Landscape
-from gsvm_gpu.workflows.record import working
+from gsvm_gpu.workflows.record import asked_for, study_paths, working
 
 COLUMNS = (
     *("Study", "Learnt", "Forecast", "New cells", "Figure of merit", "Spread"),
@@ -60,6 +61,7 @@ def hindcast(
     out: str | Path,
     *,
     seeds: int = 1,
+    scheduler: Scheduler = None,
     device: str = "auto",
     threads: int | None = None,
     seed: int | None = None,
@@ -73,9 +75,9 @@ def hindcast(
     """
     if seeds < 1:
         raise InputError(f"seeds is {seeds}; expected 1 or more.")
-    paths = [Path(each) for each in ([studies] if isinstance(studies, str | Path) else studies)]
-    asked = {"simulate.seed": seed, "simulate.runs": runs, **(overrides or {})}
-    with working(device, threads) as (backend, heard):
+    paths = study_paths(studies)
+    asked = asked_for(seed, runs, overrides)
+    with working(device, threads, scheduler) as (backend, heard):
         lands = [Landscape(load_study(path, asked)) for path in paths]
         inputs = [file for land in lands for file in land.inputs]
         with staged(Path(out), inputs=inputs) as folder:
@@ -111,7 +113,7 @@ def _periods(
                 shared, group = Landscape(load_study(study.path, fixed)), []
                 for seed in range(study.simulate.seed, study.simulate.seed + seeds):
                     seeded = load_study(study.path, {**fixed, "simulate.seed": seed})
-                    group.append(_forecast(restudied(shared, seeded), backend))
+                    group.append(_forecast(shared.under(seeded), backend))
                     advance(1)
                 yield group
             except InputError as error:

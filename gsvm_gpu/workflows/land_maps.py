@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-import psutil
 
 from gsvm_gpu.drivers.classes import count_classes, has_code
 from gsvm_gpu.drivers.layer import Layer
@@ -15,7 +14,6 @@ from gsvm_gpu.io.study import LayerSpec
 from gsvm_gpu.io.tables import list_codes
 from gsvm_gpu.progress import note
 
-_BYTES_A_CELL = 12  # The least that preparing the drivers takes.
 _NOTABLE_STRETCH = 0.02
 
 
@@ -29,15 +27,6 @@ class LandMap:
     counts: dict[int, int]
     origin: str
     alignment: str
-
-
-def require_memory(spec: LayerSpec, grid: Grid) -> None:
-    needed, installed = grid.size * _BYTES_A_CELL, psutil.virtual_memory().total
-    if needed > installed:
-        raise InputError(
-            f"{spec.path} has {grid.size:,} cells, which need over {needed / 2**30:,.0f} GiB of "
-            f"memory; there are only {installed / 2**30:,.0f} GiB. Clip it, or use coarser cells."
-        )
 
 
 def note_scale(spec: LayerSpec, grid: Grid) -> None:

@@ -1,23 +1,29 @@
 """A study's files as arrays on one grid."""
 
-from functools import cached_property
+from copy import copy
 from itertools import pairwise
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 
+from gsvm_gpu.backends import Backend
 from gsvm_gpu.drivers.classes import has_code
 from gsvm_gpu.drivers.distance import buffer
 from gsvm_gpu.drivers.stack import DriverStack
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.growth.demand import Demand
+from gsvm_gpu.io.companions import data_files
 from gsvm_gpu.io.layers import Areas, read_areas, read_chosen, read_layer
 from gsvm_gpu.io.rasters import Aligned, read_grid
+from gsvm_gpu.io.room import require_memory
 from gsvm_gpu.io.scratch import Bits
 from gsvm_gpu.io.study import LayerSpec, Study
-from gsvm_gpu.io.study.layers import paths_in
 from gsvm_gpu.progress import note
-from gsvm_gpu.workflows.land_maps import LandMap, note_scale, read_land_map, require_memory
+from gsvm_gpu.workflows import room
+from gsvm_gpu.workflows.derive import fill
+from gsvm_gpu.workflows.land_maps import LandMap, note_scale, read_land_map
+from gsvm_gpu.workflows.latest import Latest
 from gsvm_gpu.workflows.road_network import RoadNetwork
 from gsvm_gpu.workflows.study_demand import resolve_demand
 from gsvm_gpu.workflows.study_drivers import StudyDrivers
@@ -36,16 +42,45 @@ class Landscape:
         self.years = tuple(study.land.maps)
         first = study.land.maps[self.years[0]]
         self.grid = read_grid(first)
-        require_memory(first, self.grid)
+        require_memory(first.path, self.grid, room.PREPARING)
         note_scale(first, self.grid)
-        self.inputs: tuple[Path, ...] = tuple(dict.fromkeys([study.path, *paths_in(study)]))
-        self.road_network = RoadNetwork(self, study.roads) if study.roads else None
-        self.study_drivers = StudyDrivers(self)
-        self._maps: dict[int, LandMap] = {}
+        self.once = Latest()
+
+    def under(self, study: Study) -> Self:
+        """The same files under other settings, sharing all that has been read.
+
+        The two studies must agree in land maps, drivers, roads, calibration and start year.
+        """
+        twin = copy(self)
+        twin.study = study
+        return twin
+
+    @property
+    def inputs(self) -> list[Path]:
+        return [self.study.path, *data_files([self.study])]
+
+    # Made afresh, since a cycle of references would keep a finished study's grids in memory.
+    @property
+    def road_network(self) -> RoadNetwork | None:
+        return RoadNetwork(self, self.study.roads) if self.study.roads else None
+
+    @property
+    def study_drivers(self) -> StudyDrivers:
+        return StudyDrivers(self)
+
+    def require_room(self, backend: Backend, *, sweeping: bool = False) -> None:
+        stages = len(self.stages()) if self.study.simulate.automaton == "moore" else 1
+        room.require_room(self.study, self.grid, stages, backend, sweeping=sweeping)
 
     def aligned(self, spec: LayerSpec, *, continuous: bool = False) -> Aligned:
         """Any layer on the grid, as `.values` and `.valid`. A `continuous` one is interpolated."""
         return read_layer(spec, self.grid, continuous=continuous)
+
+    def filled(self, spec: LayerSpec) -> np.ndarray:
+        """A layer of numbers, in which each gap takes the nearest value."""
+        layer = self.aligned(spec, continuous=True)
+        fill(spec, layer.values, layer.valid, self.grid)
+        return layer.values
 
     def selected(self, spec: LayerSpec) -> np.ndarray:
         """True under a vector's features, or where a raster holds its `values` (or else not 0)."""
@@ -54,10 +89,12 @@ class Landscape:
     def land_map(self, year: int) -> LandMap:
         if year not in self.years:
             raise InputError(f"{self.study.path} has no land map of {year}, only of {self.years}.")
-        if year not in self._maps:
-            land = self.study.land
-            self._maps[year] = read_land_map(land.maps[year], self.grid, land.urban, self._mask)
-        return self._maps[year]
+        land = self.study.land
+        return self.once(
+            ("land", year),
+            None,
+            lambda: read_land_map(land.maps[year], self.grid, land.urban, self._mask()),
+        )
 
     def exists(self, year: int) -> np.ndarray:
         """True where the map of `year` has data, inside the mask."""
@@ -66,13 +103,20 @@ class Landscape:
     def urban(self, year: int) -> np.ndarray:
         return self.land_map(year).urban.read()
 
-    @cached_property
-    def _mask(self) -> Bits | None:
-        return Bits(self.selected(self.study.land.mask)) if self.study.land.mask else None
+    def open(self, year: int) -> np.ndarray:
+        """True where a cell exists and is not urban."""
+        return self.exists(year) > self.urban(year)
 
-    @cached_property
+    def _mask(self) -> Bits | None:
+        mask = self.study.land.mask
+        return self.once("mask", None, lambda: Bits(self.selected(mask))) if mask else None
+
+    @property
     def excluded(self) -> np.ndarray:
         """True where any exclusion forbids growth. Nodata forbids nothing."""
+        return self.once("excluded", self.study.exclude, self._excluded)
+
+    def _excluded(self) -> np.ndarray:
         excluded = np.zeros(self.grid.shape, bool)
         for name in self.study.exclude:
             excluded |= self.exclusion(name)
@@ -100,15 +144,18 @@ class Landscape:
             )
         return cells
 
-    @cached_property
+    @property
     def zones(self) -> Areas | None:
-        return read_areas(self.study.zones, self.grid) if self.study.zones else None
+        zones = self.study.zones
+        return self.once("zones", zones, lambda: read_areas(zones, self.grid)) if zones else None
 
-    @cached_property
+    @property
     def incentive(self) -> np.ndarray | None:
         """The float32 factor on each cell's suitability: the product of all incentives."""
-        if not self.study.incentives:
-            return None
+        incentives = self.study.incentives
+        return self.once("incentive", incentives, self._incentive) if incentives else None
+
+    def _incentive(self) -> np.ndarray:
         factors = np.ones(self.grid.shape, np.float32)
         for spec in self.study.incentives.values():
             if spec.factor is not None:

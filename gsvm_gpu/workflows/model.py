@@ -15,7 +15,7 @@ from gsvm_gpu.growth.moore import MooreRule
 from gsvm_gpu.io.study.study import COVER
 from gsvm_gpu.progress import note, stage
 from gsvm_gpu.suitability.estimator import GrowthClassifier
-from gsvm_gpu.workflows.features import model_drivers, momentum_at, open_land
+from gsvm_gpu.workflows.features import model_drivers, momentum_at
 from gsvm_gpu.workflows.landscape import Landscape
 
 _STRIP_CELLS = 2**18
@@ -97,9 +97,7 @@ class GrowthModel:
     def suitability(self, land: Landscape, year: int, backend: Backend) -> np.ndarray:
         """P times the past-growth factor on the open land of `year`; NaN elsewhere."""
         momentum = momentum_at(land, year, self.past_growth)
-        return self.maps(land, self.drivers(land, year), open_land(land, year), backend, momentum)[
-            0
-        ]
+        return self.maps(land, self.drivers(land, year), land.open(year), backend, momentum)[0]
 
     def maps(
         self,
@@ -113,11 +111,13 @@ class GrowthModel:
     ) -> list[np.ndarray]:
         """A grid of P x `factor` from each of `estimators`, or from the model's own."""
         estimators = estimators or [self.estimator]
-        grids = [np.full(where.shape, np.nan, dtype) for _ in estimators]
+        grids = [np.empty(where.shape, dtype) for _ in estimators]
         shared = Shared(as_it_is, estimators)
 
         def score(rows: slice) -> None:
             inside = np.flatnonzero(where[rows])
+            for grid in grids:
+                grid[rows] = np.nan
             if len(inside):
                 values = drivers.read(rows).reshape(len(drivers.names), -1).take(inside, axis=1)
                 X = self.columns.scale(values.T)
@@ -132,9 +132,11 @@ class GrowthModel:
             map_calls(score, land.grid.strips(_STRIP_CELLS))
         return grids
 
-    def at(self, samples: Samples, backend: Backend, estimator: Any = None) -> np.ndarray:
-        """P of some samples, from `estimator` or from the model's own."""
-        X, coords = map(backend.asarray, (self.columns.scale(samples.values), samples.coords))
+    def at(
+        self, values: np.ndarray, coords: np.ndarray, backend: Backend, estimator: Any = None
+    ) -> np.ndarray:
+        """P at some places, from `estimator` or from the model's own."""
+        X, coords = map(backend.asarray, (self.columns.scale(values), coords))
         return probability(self.estimator if estimator is None else estimator, backend, X, coords)
 
 

@@ -1,14 +1,17 @@
 """The Moore automaton of a study, with its zones, incentives, stages and roads."""
 
+from functools import cache, partial
+
 import numpy as np
 
 from gsvm_gpu.backends import Backend
+from gsvm_gpu.drivers.stack import DriverStack
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.growth.demand import Demand
 from gsvm_gpu.growth.ensemble import Development, Ensemble
 from gsvm_gpu.growth.moore import MOST_ZONES, MooreAutomaton
 from gsvm_gpu.progress import stage
-from gsvm_gpu.workflows.features import momentum_at, open_land
+from gsvm_gpu.workflows.features import momentum_at
 from gsvm_gpu.workflows.landscape import Landscape
 from gsvm_gpu.workflows.model import GrowthModel
 
@@ -51,16 +54,20 @@ class MooreStudy:
         self.rule, self.seed = model.rule, land.study.simulate.seed
         self.quotas, self._zones = quotas_and_zones(land, demand)
         self.stage_of_step = np.repeat(np.arange(len(stages)), np.diff(stages).ravel())
-        start = model.suitability(land, first, backend) if start is None else start
+        momentum = cache(partial(momentum_at, land, first, model.past_growth))
+
+        def surface_from(drivers: DriverStack) -> np.ndarray:
+            return model.maps(land, drivers, land.open(first), backend, momentum())[0]
+
+        start = surface_from(model.drivers(land, first)) if start is None else start
         self.surfaces = [with_incentives(land, start)]
         self.automaton = MooreAutomaton(
             land.urban(first),
-            open_land(land, first) > land.excluded,
+            land.open(first) > land.excluded,
             zones=self._zones,
             device=backend.name,
         )
         self.roads = land.roads(first)
-        momentum = momentum_at(land, first, model.past_growth) if len(stages) > 1 else None
         for years in stages:
             if land.road_network and self.roads is not None:
                 with stage("Growing roads"):
@@ -69,8 +76,7 @@ class MooreStudy:
                 urban = land.urban(first)
                 pilot = self.simulate(_PILOT_RUNS, steps=years[1] - first)
                 urban.reshape(-1)[self.consensus(pilot, steps=years[1] - first).cells] = True
-                drivers = model.drivers(land, years[1], urban, self.roads)
-                (surface,) = model.maps(land, drivers, open_land(land, first), backend, momentum)
+                surface = surface_from(model.drivers(land, years[1], urban, self.roads))
                 # A run may not yet have built what the pilot has, and keeps its old value there.
                 np.copyto(surface := with_incentives(land, surface), self.surfaces[-1], where=urban)
                 self.surfaces.append(surface)

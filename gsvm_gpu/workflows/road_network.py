@@ -2,13 +2,11 @@
 
 import math
 from dataclasses import asdict
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from gsvm_gpu.drivers.classes import has_code
-from gsvm_gpu.drivers.distance import fill_gaps
 from gsvm_gpu.drivers.layer import Layer
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.growth.roads import LEVELS, MAIN, RoadWorks, grow_roads, measure_works
@@ -36,13 +34,12 @@ class RoadNetwork:
     def __init__(self, landscape: "Landscape", settings: RoadSettings) -> None:
         self._landscape, self._settings = landscape, settings
         self._side = math.sqrt(landscape.grid.cell_area)
-        self._maps: dict[int, Layer] = {}
 
     def at(self, year: int) -> np.ndarray:
         """The latest map that a model may see in `year`, with the roads planned up to then."""
         dates = [date for date in self._settings.maps if date <= self._landscape.known_in(year)]
         roads = self.mapped(max(dates or [min(self._settings.maps)])).copy()
-        for road, cells in zip(self._settings.planned, self._planned, strict=True):
+        for road, cells in zip(self._settings.planned, self._planned(), strict=True):
             if road.year <= year:
                 roads.flat[cells] = np.maximum(roads.flat[cells], LEVELS[road.level])
         return roads
@@ -63,7 +60,7 @@ class RoadNetwork:
                 suitability,
                 RoadWorks(**due),
                 blocked=landscape.excluded | ~landscape.exists(start),
-                elevation=self._elevation.read(slice(None)) if self._elevation else None,
+                elevation=self._elevation(),
                 cell_size=landscape.grid.cell_size,
             )
             for kind, cells in asdict(done).items():
@@ -74,9 +71,12 @@ class RoadNetwork:
                     )
         return np.maximum(roads, self.at(years[1]))
 
-    @cached_property
+    @property
     def rates(self) -> RoadWorks:
         """Cells a year: as given, or else as measured between the last two maps up to the start."""
+        return self._landscape.once("road rates", None, self._rates)
+
+    def _rates(self) -> RoadWorks:
         start = self._landscape.study.simulate.period[0]
         dates = [date for date in self._settings.maps if date <= start][-2:]
         rates = dict.fromkeys(_WORKS, 0.0)
@@ -91,7 +91,8 @@ class RoadNetwork:
 
     def mapped(self, date: int) -> np.ndarray:
         """The road map of `date`. Do not change it."""
-        if date not in self._maps:
+
+        def read() -> Layer:
             spec = self._settings.maps[date]
             roads = self._read(spec)
             if not roads.any():
@@ -99,8 +100,9 @@ class RoadNetwork:
                     f"{spec.path} has no road on the grid. Check the values of main, first and "
                     "second under [roads]."
                 )
-            self._maps[date] = shelve(roads)
-        return self._maps[date].read(slice(None))
+            return shelve(roads)
+
+        return self._landscape.once(("roads", date), None, read).read(slice(None))
 
     def _read(self, spec: LayerSpec) -> np.ndarray:
         settings, grid = self._settings, self._landscape.grid
@@ -124,17 +126,15 @@ class RoadNetwork:
 
         return read_marks(spec, grid, level_of_cells)
 
-    @cached_property
     def _planned(self) -> list[np.ndarray]:
-        grid = self._landscape.grid
-        return [
-            np.flatnonzero(read_chosen(road, grid, thin=True)) for road in self._settings.planned
-        ]
+        land, planned = self._landscape, self._settings.planned
+        cells = (np.flatnonzero(read_chosen(road, land.grid, thin=True)) for road in planned)
+        return land.once("planned roads", None, lambda: list(cells))
 
-    @cached_property
-    def _elevation(self) -> Layer | None:
-        if not self._settings.elevation:
+    def _elevation(self) -> np.ndarray | None:
+        land, spec = self._landscape, self._settings.elevation
+        if not spec:
             return None
-        layer = self._landscape.aligned(self._settings.elevation, continuous=True)
-        fill_gaps(layer.values, layer.valid, self._landscape.grid.cell_size)
-        return shelve(layer.values)
+        return land.once("road elevation", None, lambda: shelve(land.filled(spec))).read(
+            slice(None)
+        )

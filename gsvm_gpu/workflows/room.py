@@ -1,28 +1,20 @@
-"""Refusing, before any work, a forecast that cannot fit in memory."""
-
-import psutil
+"""The memory that each kind of work takes, in bytes a cell, as bench/large.py measures it."""
 
 from gsvm_gpu.backends import Backend
-from gsvm_gpu.errors import InputError
-from gsvm_gpu.workflows.landscape import Landscape
+from gsvm_gpu.io.grid import Grid
+from gsvm_gpu.io.room import require_memory
+from gsvm_gpu.io.study import Study
 
-# Bytes a cell, as measured by bench/large.py. Each further stage holds its surface twice.
-_ON_HOST, _ON_DEVICE, _EACH_STAGE = 30, 24, 8
+PREPARING, VALIDATING = 12, 30
+_RUNNING, _ON_DEVICE = 30, 24
+_EACH_STAGE = 8  # A further stage holds its surface twice.
+_SLEUTH, _SWEEPING = 30, 30
 
 
-def require_room(land: Landscape, backend: Backend) -> None:
-    stages = len(land.stages()) if land.study.simulate.automaton == "moore" else 1
-    host = Backend("cpu")
-    needs = {backend: _ON_DEVICE, host: _ON_HOST}
-    for where, each_cell in needs.items():
-        needed = land.grid.size * (each_cell + _EACH_STAGE * (stages - 1))
-        free = where.free_bytes() + (psutil.Process().memory_info().rss if where == host else 0)
-        if needed > free:
-            remedies = ["Clip the region", "use coarser cells"]
-            remedies += ["raise simulate.update_every"] * (stages > 1)
-            remedies += ["use the device cpu"] * (where != host)
-            raise InputError(
-                f"{land.study.path}: {land.grid.size:,} cells in {stages} "
-                f"stage{'s' * (stages > 1)} need about {needed / 2**30:,.1f} GiB on the "
-                f"{where.name}, and {free / 2**30:,.1f} GiB are free. {', or '.join(remedies)}."
-            )
+def require_room(
+    study: Study, grid: Grid, stages: int, backend: Backend, *, sweeping: bool = False
+) -> None:
+    more = _EACH_STAGE * (stages - 1) + _SLEUTH * (study.simulate.automaton == "sleuth")
+    remedies = [f"raise simulate.update_every, which gives {stages} stages"] * (stages > 1)
+    require_memory(study.path, grid, _RUNNING + more + _SWEEPING * sweeping, remedies=remedies)
+    require_memory(study.path, grid, _ON_DEVICE + more, backend, remedies)

@@ -1,5 +1,6 @@
 """`gsvm run`: calibrate, simulate, validate and report."""
 
+import shutil
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
 from functools import partial
@@ -8,21 +9,25 @@ from typing import Any
 
 import numpy as np
 
-from gsvm_gpu.backends.cluster import Scheduler, on_cluster
-from gsvm_gpu.backends.cpu.threads import map_threads
+from gsvm_gpu.backends import Backend
+from gsvm_gpu.backends.cluster import Scheduler
+from gsvm_gpu.backends.cpu.threads import overlapped, together
+from gsvm_gpu.growth.demand import Demand
 from gsvm_gpu.io.rasters import write_raster
 from gsvm_gpu.io.results import write_json
+from gsvm_gpu.io.resume import sole_use
 from gsvm_gpu.io.staging import staged
 from gsvm_gpu.io.study import load_study
-from gsvm_gpu.progress import stage
+from gsvm_gpu.progress import Record, stage
 from gsvm_gpu.report.page import write_report
 from gsvm_gpu.workflows.explain import report_content
 from gsvm_gpu.workflows.forecast import Forecast, calibrate, demand_of, simulate
 from gsvm_gpu.workflows.landscape import Landscape
-from gsvm_gpu.workflows.record import checksums, versions, working
+from gsvm_gpu.workflows.record import asked_for, checksums, versions, working
 from gsvm_gpu.workflows.saved_model import save_model
 from gsvm_gpu.workflows.training import chosen_settings
 
+_CALIBRATION_FOLDER = ".gsvm-calibration"
 _NODATA = {"bool": 255, "uint8": 255, "int16": -1, "float32": np.nan}
 _RESULTS = (
     *("urban.tif", "probability.tif", "year.tif", "suitability.tif"),
@@ -60,40 +65,61 @@ def run(
     `seed`, `runs` and `overrides` (by dotted key, such as "model.preset") replace the file's.
     `scheduler`, the address of a Dask scheduler or a `Client`, scores blocks and calibrates SLEUTH.
     """
-    asked = {"simulate.seed": seed, "simulate.runs": runs, **(overrides or {})}
+    asked = asked_for(seed, runs, overrides)
     out, checked = Path(out), load_study(study, asked)
-    with working(device, threads) as (backend, heard), on_cluster(scheduler, device):
-        land = Landscape(checked)
-        with staged(out, inputs=land.inputs, replaces=_RESULTS) as folder:
-            with stage("Reading the inputs"):
-                inputs, demand = checksums(land.inputs), demand_of(land)
-            forecast = simulate(land, calibrate(land, backend), demand, backend)
-            scores = forecast.scores()
-            metrics = (scores.as_json() if scores else {}) | _quantities(forecast)
-            record = {
-                "seed": checked.simulate.seed,
-                "device": backend.name,
-                "device_description": backend.description,
-                "chosen": _chosen(forecast),
-                "settings": checked.model_dump(mode="json"),
-            }
-            with stage("Writing the maps"):
-                write_grids(folder, land, forecast_maps(forecast))
-            with stage("Writing the report"):
-                content = report_content(forecast, scores, record, backend)
-                write_report(folder / "report.html", replace(content, notes=heard.notes))
-            coefficients = forecast.sleuth["coefficients"] if forecast.sleuth else None
-            learnt = forecast.learnt
-            save_model(folder / "model.npz", land, learnt.period, learnt.model, coefficients)
-            record |= {
-                "versions": versions(),
-                "inputs_sha256": inputs,
-                "stage_seconds": heard.seconds,
-                "notes": heard.notes,
-            }
-            write_json(folder / "metrics.json", metrics)
-            write_json(folder / "run.json", record)
+    with working(device, threads, scheduler) as (backend, heard):
+        land, work = Landscape(checked), out / _CALIBRATION_FOLDER
+        with sole_use(out):
+            with staged(out, inputs=land.inputs, replaces=_RESULTS) as folder:
+                inputs, demand = _read(land, backend)
+                forecast = simulate(land, calibrate(land, backend), demand, backend, work)
+                metrics, record = _write_results(folder, forecast, backend, heard, inputs)
+            shutil.rmtree(work, ignore_errors=True)
     return RunResult(out, metrics, record)
+
+
+def _read(land: Landscape, backend: Backend) -> tuple[dict[str, str], Demand | None]:
+    land.require_room(backend)
+    study, cells = land.study, land.grid.size
+    years = {study.simulate.period[0], *(() if study.model.load else study.calibrate.period)}
+    with stage("Reading the inputs"):
+        inputs, _ = together(
+            lambda: checksums(land.inputs), lambda: overlapped(land.land_map, sorted(years), cells)
+        )
+        return inputs, demand_of(land)
+
+
+def _write_results(
+    folder: Path, forecast: Forecast, backend: Backend, heard: Record, inputs: dict[str, str]
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    land, learnt = forecast.land, forecast.learnt
+    record = {
+        "seed": land.study.simulate.seed,
+        "device": backend.name,
+        "device_description": backend.description,
+        "chosen": _chosen(forecast),
+        "settings": land.study.model_dump(mode="json"),
+    }
+    scores, _, content = together(
+        forecast.scores,
+        lambda: write_grids(folder, land, forecast_maps(forecast)),
+        lambda: report_content(forecast, record, backend),
+        cells=land.grid.size,
+    )
+    with stage("Writing the report"):
+        write_report(folder / "report.html", replace(content, scores=scores, notes=heard.notes))
+    coefficients = forecast.sleuth["coefficients"] if forecast.sleuth else None
+    save_model(folder / "model.npz", land, learnt.period, learnt.model, coefficients)
+    metrics = (scores.as_json() if scores else {}) | _quantities(forecast)
+    record |= {
+        "versions": versions(),
+        "inputs_sha256": inputs,
+        "stage_seconds": heard.seconds,
+        "notes": heard.notes,
+    }
+    write_json(folder / "metrics.json", metrics)
+    write_json(folder / "run.json", record)
+    return metrics, record
 
 
 def _quantities(forecast: Forecast) -> dict[str, Any]:
@@ -148,4 +174,5 @@ def write_grids(
         (folder / name).parent.mkdir(exist_ok=True)
         write_raster(folder / name, grid, land.grid, nodata=nodata)
 
-    map_threads(write, maps)
+    with stage("Writing the maps"):
+        overlapped(write, maps, land.grid.size)

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gsvm_gpu.backends.cpu.compiling import compiled
 from gsvm_gpu.backends.cpu.philox import philox
-from gsvm_gpu.backends.cpu.threads import compiled, map_threads
+from gsvm_gpu.backends.cpu.threads import map_threads
 from gsvm_gpu.drivers.checks import CellSize, as_cell_size, as_mask
 from gsvm_gpu.drivers.density import kernel_density
 from gsvm_gpu.drivers.distance import distance_to

@@ -1,6 +1,7 @@
 """The original program's modes, from a scenario file to a folder of results."""
 
 import glob
+import shutil
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -9,11 +10,13 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from gsvm_gpu.backends.cpu.threads import together
 from gsvm_gpu.growth.sleuth.forecast import DEFAULT_CUTOFF, Cutoff, Forecast, check_cutoff
 from gsvm_gpu.growth.sleuth.model import Calibration, Sleuth
 from gsvm_gpu.growth.sleuth.scores import FEWEST_CONTROL_YEARS, choose_score
 from gsvm_gpu.growth.sleuth.settings import Coefficients
 from gsvm_gpu.io.rasters import write_raster
+from gsvm_gpu.io.resume import kept_on_failure, sole_use
 from gsvm_gpu.io.sleuth_layers import read_layers, read_suitability
 from gsvm_gpu.io.sleuth_logs import (
     CALIBRATION_FILE,
@@ -22,7 +25,7 @@ from gsvm_gpu.io.sleuth_logs import (
     read_calibration,
     write_calibration,
 )
-from gsvm_gpu.io.sleuth_resume import resumable
+from gsvm_gpu.io.sleuth_resume import journal_at, journal_path
 from gsvm_gpu.io.sleuth_scenario import Scenario
 from gsvm_gpu.io.staging import staged
 from gsvm_gpu.progress import note, stage
@@ -102,14 +105,17 @@ class ScenarioJob:
             "seed": self._seed,
             "history": self.scenario.logs_coefficients,
         }
-        with resumable(self.out, self.model, settings) as journal:
-            self.model.calibrate(**settings, journal=journal)
-            # The logs come from a replay, so that a killed search leaves no half-written ones.
-            journal.rewind()
-            with staged(self.out, inputs=self._inputs, replaces=[COEFFICIENT_LOG]) as folder:
-                logs = Logs(folder)
-                result = self.model.calibrate(**settings, on_batch=logs.add, journal=journal)
-                write_calibration(folder / CALIBRATION_FILE, result, period)
+        kept = journal_path(self.out, self.model, settings)
+        with sole_use(self.out), kept_on_failure(self.out):
+            with journal_at(kept) as journal:
+                self.model.calibrate(**settings, journal=journal)
+                # The logs come from a replay, so that a killed search leaves no half-written ones.
+                journal.rewind()
+                with staged(self.out, inputs=self._inputs, replaces=[COEFFICIENT_LOG]) as folder:
+                    logs = Logs(folder)
+                    result = self.model.calibrate(**settings, on_batch=logs.add, journal=journal)
+                    write_calibration(folder / CALIBRATION_FILE, result, period)
+            kept.unlink(missing_ok=True)
         return result
 
     def predict(
@@ -154,32 +160,44 @@ class ScenarioJob:
             name: scenario.colour(f"{name.upper()}_COLOR") for name in ("seed", "water", "date")
         }
         classes = scenario.probability_colours
-        job = {"start": start, "stop": stop, "runs": self._runs, "seed": self._seed}
-        forecast = self.model.predict(coefficients, **job)
-        painter = Painter(self._layers.background, forecast.start, classes=classes, **colours)
+        job: dict[str, Any] = {"start": start, "stop": stop, "runs": self._runs, "seed": self._seed}
+        seed = self.model.layers.urban[self.model.seed_year(start)]
+        painter = Painter(self._layers.background, seed, classes=classes, **colours)
         animation = Animation()
-        with stage("Drawing maps", stop - start) as advance:
-            for year, times in self.model.year_by_year(coefficients, **job):
-                percent = percentages(times, self._runs, forecast.start)
-                image = painter.paint(percent, year)
-                image.save(folder / f"{scenario.place}_urban_{year}.gif", optimize=False)
-                animation.add(image)
-                advance(1)
-            image.save(folder / f"{scenario.place}_cumcolor_urban_{stop}.gif", optimize=False)
-            Image.fromarray(percent).save(folder / "cumulate_urban.gif", optimize=False)
-            animation.save(folder / "animated_urban.gif")
 
-            urban, exists = forecast.urban(cutoff), self._layers.exists
-            for name, values, nodata in (
+        def name(kind: str, year: int) -> Path:
+            return folder / f"{scenario.place}_{kind}_{year}.gif"
+
+        def draw(year: int, times: np.ndarray) -> None:
+            image = painter.paint(percentages(times, self._runs, seed), year)
+            image.save(name("urban", year), optimize=False)
+            animation.add(image)
+            advance(1)
+
+        with stage("Drawing maps", stop - start) as advance:
+            forecast = self.model.predict(coefficients, **job, on_year=draw)
+
+        def write_rasters() -> None:
+            for kind, values, nodata in (
                 ("probability", forecast.probability, -1),
-                ("urban", urban.astype(np.uint8), 255),
+                ("urban", forecast.urban(cutoff).astype(np.uint8), 255),
                 ("rule", forecast.rule, 255),
             ):
-                write_raster(
-                    folder / f"{name}.tif", np.where(exists, values, nodata), grid, nodata=nodata
-                )
+                shown = np.where(self._layers.exists, values, nodata)
+                write_raster(folder / f"{kind}.tif", shown, grid, nodata=nodata)
+
+        def write_pictures() -> None:
+            shutil.copyfile(name("urban", stop), name("cumcolor_urban", stop))
+            percent = percentages(forecast.times, self._runs, seed)
+            Image.fromarray(percent).save(folder / "cumulate_urban.gif", optimize=False)
+            animation.save(folder / "animated_urban.gif")
             # Over many runs edge growth hides the rules that strike in a new place each time.
-            first_run = self.model.predict(coefficients, **job | {"runs": 1})
+            first_run = self.model.predict(
+                coefficients, start=start, stop=stop, runs=1, seed=self._seed, measure=False
+            )
             title = f"Growth by rule in the first run, {start} to {stop}"
-            rule_figure(first_run.rule, forecast.start, title).savefig(folder / "rule.png")
+            rule_figure(first_run.rule, seed, title).savefig(folder / "rule.png")
+
+        with stage("Writing the maps"):
+            together(write_rasters, write_pictures, cells=grid.size)
         return forecast

@@ -1,8 +1,10 @@
 """SLEUTH as the automaton of a study."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,14 +12,13 @@ from numpy.typing import NDArray
 
 from gsvm_gpu.backends import Backend
 from gsvm_gpu.drivers.density import kernel_density
-from gsvm_gpu.drivers.distance import fill_gaps
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.growth.sleuth.engine import RULE_NAMES
-from gsvm_gpu.growth.sleuth.evaluation import Journal
 from gsvm_gpu.growth.sleuth.model import Calibration, Sleuth
 from gsvm_gpu.growth.sleuth.scores import choose_score
 from gsvm_gpu.growth.sleuth.settings import LONGEST_SIDE, Coefficients, check_job
 from gsvm_gpu.growth.sleuth.world import CLOSED
+from gsvm_gpu.io.sleuth_resume import journal_at, journal_path
 from gsvm_gpu.progress import note
 from gsvm_gpu.workflows.landscape import Landscape
 
@@ -73,27 +74,27 @@ class SleuthStudy:
         )
 
     def coefficients(
-        self, seed: int, journal: Journal | None = None
+        self, seed: int, work: Path | None = None
     ) -> tuple[Coefficients, Calibration | None]:
-        """Those that the study gives, or else a calibration's."""
+        """Those that the study gives, or else a calibration's, which can resume from `work`."""
         landscape, study = self._landscape, self._landscape.study
         settings, (first, last) = study.sleuth, study.calibrate.period
         if settings.coefficients:
             return Coefficients(**dict(settings.coefficients)), None
         roads = _known_roads(landscape, first, last)
-        calibration = self._model(
-            _calibration_years(landscape), roads, self._guide(first)
-        ).calibrate(
-            search=settings.search,
-            score=settings.score,
-            ranges=[
+        model = self._model(_calibration_years(landscape), roads, self._guide(first))
+        job: dict[str, Any] = {
+            "search": settings.search,
+            "score": settings.score,
+            "ranges": [
                 range(low, high + 1, step if settings.search == "grid" else 1)
                 for _, (low, high, step) in settings.ranges
             ],
-            runs=settings.calibration_runs,
-            seed=seed,
-            journal=journal,
-        )
+            "runs": settings.calibration_runs,
+            "seed": seed,
+        }
+        with journal_at(journal_path(work, model, job)) if work else nullcontext() as journal:
+            calibration = model.calibrate(**job, journal=journal)
         # The carried coefficients belong to the last year; an earlier start replays the period.
         replays = study.simulate.period[0] < last
         return calibration.best if replays else calibration.carried, calibration
@@ -109,15 +110,21 @@ class SleuthStudy:
 
 
 def forecast_with_sleuth(
-    landscape: Landscape, suitability: Suitability, *, backend: Backend, seed: int, runs: int
+    landscape: Landscape,
+    suitability: Suitability,
+    *,
+    backend: Backend,
+    seed: int,
+    runs: int,
+    work: Path | None = None,
 ) -> SleuthResult:
     """Calibrate on the maps of the calibration period, then simulate the study's period."""
     settings, stop = landscape.study.sleuth, landscape.study.simulate.period[1]
     check_sleuth_study(landscape, runs, seed)
     sleuth = SleuthStudy(landscape, suitability, backend)
-    coefficients, calibration = sleuth.coefficients(seed)
+    coefficients, calibration = sleuth.coefficients(seed, work)
     model, roads = sleuth.ahead()
-    forecast = model.predict(coefficients, stop=stop, runs=runs, seed=seed)
+    forecast = model.predict(coefficients, stop=stop, runs=runs, seed=seed, measure=False)
     cutoff, mean = forecast.cutoff(settings.cutoff), forecast.yearly.mean
     summary = {
         "variant": settings.variant,
@@ -185,18 +192,15 @@ def _slope(landscape: Landscape) -> NDArray[Any] | None:
     settings = landscape.study.sleuth
     if not settings.slope:
         return None
-    layer = landscape.aligned(settings.slope, continuous=True)
-    steepest = 90 if settings.slope_unit == "degrees" else np.inf
-    if layer.values.min() < 0 or layer.values.max() > steepest or not layer.valid.any():
+    slope = landscape.filled(settings.slope)
+    if slope.min() < 0 or (settings.slope_unit == "degrees" and slope.max() > 90):
         raise InputError(
-            f"{settings.slope.path} has values from {layer.values.min():g} to "
-            f"{layer.values.max():g}; expected a slope in {settings.slope_unit}. "
-            "Check sleuth.slope_unit and the file's nodata."
+            f"{settings.slope.path} has values from {slope.min():g} to {slope.max():g}; expected "
+            f"a slope in {settings.slope_unit}. Check sleuth.slope_unit and the file's nodata."
         )
-    fill_gaps(layer.values, layer.valid, landscape.grid.cell_size)
     if settings.slope_unit == "degrees":
-        return 100 * np.abs(np.tan(np.radians(layer.values, dtype=np.float32)))
-    return layer.values
+        return 100 * np.abs(np.tan(np.radians(slope, dtype=np.float32)))
+    return slope
 
 
 def _exclusion(landscape: Landscape) -> NDArray[Any] | None:

@@ -76,11 +76,8 @@ class _Resolver:
         counts = count_classes(zones.index, cells)
         return np.array([counts.get(number + 1, 0) for number in range(len(zones.names))])
 
-    def _open(self, year: int) -> np.ndarray:
-        return self.landscape.exists(year) & ~self.landscape.urban(year)
-
     def _gains(self, first: int, second: int) -> np.ndarray:
-        return self._count(self._open(first) & self.landscape.urban(second))
+        return self._count(self.landscape.open(first) & self.landscape.urban(second))
 
     def _urban_totals(self, years: list[int]) -> np.ndarray:
         """Shaped (zones, years). Where maps cover different ground, only the ground they share."""
@@ -116,7 +113,7 @@ class _Resolver:
             return [yearly]
         weights = self._gains(*self.past[-2:]) if len(self.past) > 1 else np.zeros(1)
         if not weights.any():
-            weights = self._count(self._open(self.start) & ~self.landscape.excluded)
+            weights = self._count(self.landscape.open(self.start) & ~self.landscape.excluded)
         if not weights.any():
             raise InputError(f"{self.source} is per zone, but no zone holds open land.")
         owed = apportion(int(yearly.sum()), weights)

@@ -1,11 +1,13 @@
 """The stack of a study's drivers at any date, with each layer made once."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from gsvm_gpu.backends.cpu.threads import overlapped
 from gsvm_gpu.drivers.checks import as_grid, as_mask
 from gsvm_gpu.drivers.classes import count_classes
 from gsvm_gpu.drivers.layer import Dummy, Layer
@@ -38,8 +40,6 @@ class Made:
 class StudyDrivers:
     def __init__(self, landscape: "Landscape") -> None:
         self._landscape = landscape
-        self._made: dict[Hashable, Made] = {}
-        self._classes: dict[str, list[str]] = {}
         study = landscape.study
         self.specs = dict(study.drivers)
         if study.roads and not any(spec.of == "roads" for spec in self.specs.values()):
@@ -59,20 +59,24 @@ class StudyDrivers:
             landscape.study.land.urban,
             landscape.roads(year) if roads is None else as_grid(roads, "roads", grid.shape),
         )
+
+        def prepare(name: str) -> tuple[Made, np.ndarray | None]:
+            spec = self.specs[name]
+            file = spec.source(landscape.known_in(year))
+            make = partial(self._make, name, file, scene)
+            key = "driver", name, file, year if spec.changes else None
+            made = landscape.once(key, None, make) if observed or not spec.changes else make()
+            advance(1)
+            return made, self._gaps(name, made.filled, scene, base) if made.filled else None
+
+        with stage("Preparing drivers", len(self.specs)) as advance:
+            prepared = overlapped(prepare, self.specs, grid.size)
         layers: dict[str, Layer] = {}
         filled: dict[str, np.ndarray] = {}
-        with stage("Preparing drivers", len(self.specs)) as advance:
-            for name, spec in self.specs.items():
-                file = spec.source(landscape.known_in(year))
-                key = name, file, year if spec.changes else None
-                keep = observed or not spec.changes
-                made = (self._made.get(key) if keep else None) or self._make(name, file, scene)
-                if keep:
-                    self._made[key] = made
-                _add(layers, made.layers)
-                if made.filled and (gaps := self._gaps(name, made.filled, scene, base)).size:
-                    filled |= dict.fromkeys(made.layers, gaps)
-                advance(1)
+        for made, gaps in prepared:
+            _add(layers, made.layers)
+            if gaps is not None and gaps.size:
+                filled |= dict.fromkeys(made.layers, gaps)
         _add(layers, self._cover(scene.classes))
         return DriverStack(grid.shape, layers, filled)
 
@@ -104,21 +108,23 @@ class StudyDrivers:
         """The classes are those on the calibration's first date, whichever date is asked first."""
         landscape = self._landscape
         areas = read_areas(file, landscape.grid)
-        if name not in self._classes:
+
+        def labels() -> list[str]:
             first = landscape.study.calibrate.period[0]
             first_file = self.specs[name].source(landscape.known_in(first))
             assert first_file
             known = areas if first_file == file else read_areas(first_file, landscape.grid)
             counts = count_classes(known.index, landscape.exists(first))
             counts.pop(0, None)
-            self._classes[name] = [known.names[number - 1] for number in _commonest(name, counts)]
+            return [known.names[number - 1] for number in _commonest(name, counts)]
+
+        classes = landscape.once(("classes", name), None, labels)
         valid = areas.index > 0
         fill(file, areas.index, valid, landscape.grid)
         numbers = {match_key(label): number for number, label in enumerate(areas.names, 1)}
         index = shelve(areas.index)
         return {
-            f"{name}_{label}": Dummy(index, numbers.get(match_key(label), 0))
-            for label in self._classes[name]
+            f"{name}_{label}": Dummy(index, numbers.get(match_key(label), 0)) for label in classes
         }, valid
 
     def _cover(self, classes: Layer) -> dict[str, Layer]:

@@ -9,12 +9,12 @@ from time import monotonic
 from typing import Any
 
 from gsvm_gpu.backends import Backend
-from gsvm_gpu.backends.cluster import Scheduler, cluster_backend, on_cluster, slots, stream
+from gsvm_gpu.backends.cluster import Scheduler, cluster_backend, slots, stream
 from gsvm_gpu.io.resume import Checkpoints, resuming
 from gsvm_gpu.io.staging import staged
 from gsvm_gpu.io.study.sweep import Setting, SweepPlan, plan_sweep
 from gsvm_gpu.progress import Record, announce, note, stage
-from gsvm_gpu.workflows.record import versions, working
+from gsvm_gpu.workflows.record import asked_for, versions, working
 from gsvm_gpu.workflows.sweep_inputs import Inputs
 from gsvm_gpu.workflows.sweep_results import RESULTS, concluded, write_results
 from gsvm_gpu.workflows.sweep_runs import run_block
@@ -66,9 +66,9 @@ def sweep(
     `scheduler` is the address of a Dask scheduler, or a `Client`. A call that was stopped in any
     way goes on when it is made again, and ends with the same bytes.
     """
-    asked = {"simulate.seed": seed, "simulate.runs": runs, "sweep.precision": precision}
-    out, plan = Path(out), plan_sweep(study, asked | dict(overrides or {}), vary)
-    with working(device, threads) as (backend, heard), on_cluster(scheduler, device):
+    asked = {"sweep.precision": precision} | asked_for(seed, runs, overrides)
+    out, plan = Path(out), plan_sweep(study, asked, vary)
+    with working(device, threads, scheduler) as (backend, heard):
         inputs = Inputs(plan)
         record = {
             "sweep": plan.options.model_dump(),

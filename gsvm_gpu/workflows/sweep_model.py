@@ -68,7 +68,8 @@ class RememberingModel(GrowthModel):
         parts = [part for each in estimators for part in _parts(each)]
         if missing := [part for part in parts if (id(part), place) not in self.memory]:
             # Each is kept in its own precision, so that the blend rounds as it does in a run.
-            kinds = [self.at(self.samples[np.arange(1)], backend, part).dtype for part in missing]
+            one = self.samples.values[:1], self.samples.coords[:1]
+            kinds = [self.at(*one, backend, part).dtype for part in missing]
             found = super().maps(
                 land, drivers, where, backend, None, missing, np.result_type(*kinds)
             )

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from gsvm_gpu.backends import Backend, to_host
-from gsvm_gpu.backends.cpu.threads import compiled, for_spans, map_threads
+from gsvm_gpu.backends.cpu.compiling import compiled
+from gsvm_gpu.backends.cpu.threads import for_spans, map_threads
 from gsvm_gpu.backends.protocol.moore import Growth
 from gsvm_gpu.growth.moore import MooreAutomaton, MooreRule, reached
 from gsvm_gpu.growth.sleuth.settings import Coefficients, starting_sets

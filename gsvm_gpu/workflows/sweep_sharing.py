@@ -4,7 +4,7 @@ import json
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,25 +18,22 @@ from gsvm_gpu.growth.sleuth.forecast import choose_cutoff
 from gsvm_gpu.growth.sleuth.settings import Coefficients
 from gsvm_gpu.io.resume import Checkpoints
 from gsvm_gpu.io.scratch import Bits
-from gsvm_gpu.io.sleuth_resume import FileJournal
 from gsvm_gpu.io.study import Study
 from gsvm_gpu.io.study.sweep import Setting
-from gsvm_gpu.workflows.features import change_between, open_land
+from gsvm_gpu.workflows.features import change_between
 from gsvm_gpu.workflows.forecast import (
     Forecast,
     Learnt,
     calibrate,
     demand_of,
     needs_model,
-    restudied,
     sleuth_consensus,
     sleuth_inputs,
 )
 from gsvm_gpu.workflows.landscape import Landscape
+from gsvm_gpu.workflows.latest import Latest
 from gsvm_gpu.workflows.model import GrowthModel
 from gsvm_gpu.workflows.moore_study import MooreStudy, quotas_and_zones
-from gsvm_gpu.workflows.road_network import RoadNetwork
-from gsvm_gpu.workflows.room import require_room
 from gsvm_gpu.workflows.sleuth_study import SleuthStudy, check_sleuth_study
 from gsvm_gpu.workflows.sweep_model import RememberingModel
 from gsvm_gpu.workflows.sweep_runs import (
@@ -49,8 +46,6 @@ from gsvm_gpu.workflows.sweep_runs import (
 )
 from gsvm_gpu.workflows.training import train
 from gsvm_gpu.workflows.tuning import tune
-
-Value = TypeVar("Value")
 
 _SHAPE_THE_SURFACE = ("weight", "past_growth")
 _SHAPE_THE_RULE = ("alpha", "strength", "reach", "parcel", "search_runs")
@@ -107,7 +102,7 @@ class Preparer:
         self, settings: Sequence[Setting], backend: Backend, checkpoints: Checkpoints
     ) -> None:
         self._checkpoints = checkpoints
-        self._backend, self._latest = backend, dict[str, tuple[Any, Any]]()
+        self._backend, self._once = backend, Latest()
         self._keys = {setting: _keys(setting.study) for setting in settings}
         self.order = sorted(settings, key=self._keys.__getitem__)
         fits, tunings = (
@@ -115,31 +110,16 @@ class Preparer:
         )
         self._tunes_a_fit_again = len(tunings) > len(fits)
 
-    def _once(self, stage: str, key: Any, make: Callable[[], Value]) -> Value:
-        if stage not in self._latest or self._latest[stage][0] != key:
-            self._latest.pop(stage, None)
-            self._latest[stage] = key, make()
-        return self._latest[stage][1]
-
     def landscape(self, setting: Setting) -> Landscape:
-        study, keys = setting.study, self._keys[setting]
-        read = self._once("inputs", keys.inputs, lambda: Landscape(study))
-
-        def with_limits() -> Landscape:
-            land = restudied(read, study)
-            for name in ("excluded", "incentive", "zones"):
-                vars(land).pop(name, None)
-                getattr(land, name)
-            land.road_network = RoadNetwork(land, study.roads) if study.roads else None
-            return land
-
-        return restudied(self._once("limits", keys.limits, with_limits), study)
+        read = self._once("inputs", self._keys[setting].inputs, lambda: Landscape(setting.study))
+        return read.under(setting.study)
 
     def check(self, setting: Setting) -> None:
         """Find the faults that only the files show, such as a demand table that ends too soon."""
         try:
             land = self.landscape(setting)
-            require_room(land, self._backend)
+            land.require_room(self._backend, sweeping=True)
+            _ = land.excluded, land.incentive, land.zones
             if demand := demand_of(land):
                 quotas_and_zones(land, demand)
             if (simulate := land.study.simulate).automaton == "sleuth":
@@ -193,7 +173,7 @@ class Preparer:
         moore = MooreStudy(land, model, demand, backend, start)
 
         def automaton() -> Shared:
-            can_develop = open_land(land, first) > land.excluded
+            can_develop = land.open(first) > land.excluded
             return Shared(make_automaton, Bits(land.urban(first)), Bits(can_develop), zones)
 
         surface, *later = (Shared(put_on_device, each) for each in moore.surfaces)
@@ -225,10 +205,7 @@ class Preparer:
             return Shared(Engine, model.layers, model.rules), roads
 
         def calibrated() -> Coefficients:
-            if land.study.sleuth.coefficients:
-                return sleuth.coefficients(seed)[0]
-            with self._checkpoints.journal((key, keys.calibration)) as file:
-                return sleuth.coefficients(seed, FileJournal(file))[0]
+            return sleuth.coefficients(seed, self._checkpoints.folder)[0]
 
         coefficients = self._once("calibration", (key, keys.calibration), calibrated)
         engine, roads = self._once("engine", (key, keys.limits, keys.terrain), ahead)

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 from scipy.special import entr
 
-from gsvm_gpu.backends.cpu.threads import compiled
+from gsvm_gpu.backends.cpu.compiling import compiled
 from gsvm_gpu.growth.ensemble import Ensemble
 from gsvm_gpu.workflows.sweep_runs import COUNT_BITS, Block
 

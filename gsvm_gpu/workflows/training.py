@@ -6,7 +6,6 @@ from functools import singledispatch
 from typing import Any
 
 import numpy as np
-from scipy import ndimage
 from sklearn.base import clone
 
 import gsvm_gpu
@@ -80,10 +79,6 @@ def refit(model: GrowthModel, samples: Samples) -> GrowthModel:
     return replace(model, estimator=estimator, samples=samples)
 
 
-def label_patches(gained: np.ndarray) -> tuple[np.ndarray, int]:
-    return ndimage.label(gained, np.ones((3, 3)))
-
-
 def draw_samples(
     land: Landscape, change: Change, drivers: DriverStack, seed: int
 ) -> tuple[Samples, float]:
@@ -102,11 +97,11 @@ def draw_samples(
                 cell_size=land.grid.cell_size,
             )
         )
-    patches, count = label_patches(change.gained)
-    cells = np.concatenate(drawn)
-    patch = np.concatenate([patches.flat[drawn[0]], -1 - np.arange(len(drawn[1]))])
+    gained, patches, count = change.patches()
+    cells, grown = np.concatenate(drawn), patches[np.searchsorted(gained, drawn[0])]
+    patch = np.concatenate([1 + grown, -1 - np.arange(len(drawn[1]))])
     samples = Samples(cells, drivers.at(cells), patch > 0, land.grid.coordinates(cells), patch)
-    return samples, np.count_nonzero(change.gained) / max(count, 1)
+    return samples, len(gained) / max(count, 1)
 
 
 def train(

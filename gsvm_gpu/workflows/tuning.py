@@ -11,12 +11,11 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy import ndimage
 
 from gsvm_gpu.backends import Backend
 from gsvm_gpu.backends.protocol.moore import FAMILY
 from gsvm_gpu.growth.demand import spread
-from gsvm_gpu.growth.moore import MooreAutomaton, MooreRule
+from gsvm_gpu.growth.moore import MooreAutomaton, MooreRule, window_counts
 from gsvm_gpu.progress import note, stage
 from gsvm_gpu.report.content import SearchCurve
 from gsvm_gpu.suitability.blend import LGSVM, blend
@@ -25,7 +24,7 @@ from gsvm_gpu.validation.roc import auc
 from gsvm_gpu.workflows.features import Change, Momentum, change_between, momentum_at
 from gsvm_gpu.workflows.landscape import Landscape
 from gsvm_gpu.workflows.model import GrowthModel
-from gsvm_gpu.workflows.training import draw_samples, earlier_period, label_patches, refit, train
+from gsvm_gpu.workflows.training import draw_samples, earlier_period, refit, train
 
 Judge = Callable[..., dict[str, Any]]
 
@@ -127,12 +126,16 @@ def _tune_on_the_fit(
     )
     if weights:
         fitted.weight_, curve = _search(
-            "W", weights, lambda w: trial.kappa_and_auc(blend(w, *parts), model.rule), _ON_THE_FIT
+            trial,
+            "W",
+            weights,
+            lambda w: trial.kappa_and_auc(blend(w, *parts), model.rule),
+            _ON_THE_FIT,
         )
         curves.append(curve)
         parts = [blend(fitted.weight_, *parts)]
     rule, more = _search_rule(
-        land,
+        trial,
         model.rule,
         lambda rule: {"Kappa": trial.kappa(parts[0], rule)},
         _ON_THE_FIT,
@@ -164,8 +167,8 @@ def _tune_held_out(
         blind = refit(model, samples)
     if earlier and weights:
         parts = blind.estimator.local_, blind.estimator.global_
-        local, global_ = (blind.at(model.samples, backend, part) for part in parts)
         own = model.samples
+        local, global_ = (blind.at(own.values, own.coords, backend, part) for part in parts)
         model.estimator.choose_weight(weights, local, global_, own.grew, own.patch)
         blind.estimator.weight_ = model.estimator.weight_
     if not _searches_rule(land):
@@ -175,7 +178,7 @@ def _tune_held_out(
     del momentum, known
     trial = Trial(land, model.period, target, backend)
     rule, curves = _search_rule(
-        land, model.rule, lambda rule: {"Brier skill": trial.brier_skill(surface, rule)}, judged_on
+        trial, model.rule, lambda rule: {"Brier skill": trial.brier_skill(surface, rule)}, judged_on
     )
     return replace(model, rule=rule), curves
 
@@ -193,41 +196,46 @@ def _thinned(target: Change, seed: int) -> Change:
 
 def _hold_out_patches(change: Change, model: GrowthModel) -> tuple[Change, Change, np.ndarray]:
     """The growth that stays known, the growth to forecast, and the samples that must be dropped."""
-    patches, count = label_patches(change.gained)
+    cells, patches, count = change.patches()
     is_held = np.append(False, np.random.default_rng(model.seed).permutation(count) % 2 == 1)
-    held = is_held[patches]
-    del patches
+    held = np.zeros_like(change.gained)
+    held.reshape(-1)[cells] = is_held[1 + patches]
     known = change.gained > held
     # Beside a known patch nothing else grew, or it would be part of it. That would mislead.
-    in_play = change.could_gain > ndimage.maximum_filter(known, 3)
+    in_play = change.could_gain > (window_counts(known, 1) > 0)
     patch = model.samples.patch
     dropped = np.where(patch > 0, is_held[patch.clip(0)], patch % 2 == 0)
     return Change(change.could_gain, known), Change(in_play, held), dropped
 
 
 def _search_rule(
-    land: Landscape, rule: MooreRule, judge: Judge, judged_on: str
+    trial: Trial, rule: MooreRule, judge: Judge, judged_on: str
 ) -> tuple[MooreRule, list[SearchCurve]]:
-    curves = []
+    land, curves = trial.land, []
     for name in ("strength", "alpha") if _searches_rule(land) else ():
         values = getattr(land.study.model, name)
         if len(values) > 1:
             rules = {value: replace(rule, **{name: value}) for value in values}
-            best, curve = _search(name, values, lambda value, of=rules: judge(of[value]), judged_on)
+            best, curve = _search(
+                trial, name, values, lambda value, of=rules: judge(of[value]), judged_on
+            )
             rule = rules[best]
             curves.append(curve)
     return rule, curves
 
 
 def _search(
-    name: str, values: Sequence[float], judge: Judge, judged_on: str
+    trial: Trial, name: str, values: Sequence[float], judge: Judge, judged_on: str
 ) -> tuple[float, SearchCurve]:
     """The value whose first score is highest; the lowest such value on a tie."""
-    scores = []
+
+    def score(value: float) -> dict[str, Any]:
+        found = judge(value)
+        advance(1)
+        return found
+
     with stage(f"Searching {name}", len(values)) as advance:
-        for value in values:
-            scores.append(judge(value))
-            advance(1)
+        scores = trial.backend.overlapped(score, values, trial.land.grid.size)
     series = {label: [each[label] for each in scores] for label in scores[0]}
     best = values[int(np.argmax(next(iter(series.values()))))]
     title, y_label = f"{name}: {judged_on}", " and ".join(series)

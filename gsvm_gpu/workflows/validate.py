@@ -7,11 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from gsvm_gpu.backends.cpu.threads import limit_threads
 from gsvm_gpu.drivers.classes import count_classes, has_code
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.io.grid import Grid
 from gsvm_gpu.io.rasters import Aligned, read_grid, read_raster
+from gsvm_gpu.io.room import require_memory
 from gsvm_gpu.io.study import LayerSpec
+from gsvm_gpu.io.tables import list_codes
 from gsvm_gpu.progress import note, stage
 from gsvm_gpu.validation.agreement import (
     Agreement,
@@ -21,11 +24,12 @@ from gsvm_gpu.validation.agreement import (
     cross_table,
 )
 from gsvm_gpu.validation.scores import Scores
-from gsvm_gpu.workflows.land_maps import list_codes
+from gsvm_gpu.workflows import room
 from gsvm_gpu.workflows.scoring import Earlier, score_forecast
 
 # Cities do not vanish: a code that covers this much of the old city is that map's urban code.
 _NEARLY_ALL = 0.9
+File = str | Path
 
 
 @dataclass(frozen=True)
@@ -46,9 +50,9 @@ class Validation:
 
 
 class _ClassMap:
-    def __init__(self, path: Path, grid: Grid, mask: np.ndarray | None = None) -> None:
+    def __init__(self, path: File, grid: Grid, mask: np.ndarray | None = None) -> None:
         layer = _read(path, grid)
-        self.path, self.values, self.nodata = path, layer.values, layer.nodata
+        self.path, self.values, self.nodata = Path(path), layer.values, layer.nodata
         self.valid = layer.valid if mask is None else layer.valid & mask
         try:
             self.codes = list(count_classes(self.values, self.valid))
@@ -85,23 +89,26 @@ class _ClassMap:
 
 def validate(
     *,
-    start: Path,
-    observed: Path,
-    simulated: Path,
-    urban: Sequence[int],
+    start: File,
+    observed: File,
+    simulated: File,
+    urban: int | Sequence[int],
     simulated_urban: Sequence[int] = (),
-    earlier: Path | None = None,
-    suitability: Path | None = None,
-    probability: Path | None = None,
-    mask: Path | None = None,
+    earlier: File | None = None,
+    suitability: File | None = None,
+    probability: File | None = None,
+    mask: File | None = None,
     seed: int = 0,
+    threads: int | None = None,
 ) -> Validation:
     """Score the cells with data on the start and observed maps, on the start map's grid.
 
     A cell without data on the simulated map counts as unchanged, so a gap cannot hide a miss.
     """
-    with stage("Reading maps"):
+    urban = tuple(np.ravel(urban).tolist())
+    with limit_threads(threads), stage("Reading maps"):
         grid = read_grid(_spec(start))
+        require_memory(Path(start), grid, room.VALIDATING)
         before = _ClassMap(start, grid, _read(mask, grid).values != 0 if mask else None)
         after = _ClassMap(observed, grid, before.valid)
         scored = after.valid
@@ -112,7 +119,7 @@ def validate(
                 f"{observed} has code {code} on nearly all the urban land of {start}; expected "
                 f"{list_codes(list(urban))}. Give both maps the same codes, and check their order."
             )
-        codes = tuple(simulated_urban) or _urban_codes(made, start_urban, tuple(urban))
+        codes = tuple(simulated_urban) or _urban_codes(made, start_urban, urban)
         made.require(codes, "--simulated-urban")
         forecast = _as_forecast(made, codes, start_urban, scored)
         past = None
@@ -122,7 +129,7 @@ def validate(
         ranking = _surface(suitability, grid)
         chances = _surface(probability, grid, shares=True)
 
-    with stage("Scoring"):
+    with limit_threads(threads), stage("Scoring"):
         scores = score_forecast(
             start_urban=start_urban,
             observed=end_urban,
@@ -183,7 +190,7 @@ def _as_forecast(
     return forecast
 
 
-def _surface(path: Path | None, grid: Grid, *, shares: bool = False) -> np.ndarray | None:
+def _surface(path: File | None, grid: Grid, *, shares: bool = False) -> np.ndarray | None:
     if path is None:
         return None
     layer = _read(path, grid, continuous=True)
@@ -198,11 +205,11 @@ def _surface(path: Path | None, grid: Grid, *, shares: bool = False) -> np.ndarr
     return values
 
 
-def _read(path: Path, grid: Grid, *, continuous: bool = False) -> Aligned:
+def _read(path: File, grid: Grid, *, continuous: bool = False) -> Aligned:
     return read_raster(_spec(path), grid, continuous=continuous)
 
 
-def _spec(path: Path) -> LayerSpec:
+def _spec(path: File) -> LayerSpec:
     if not Path(path).exists():
         raise InputError(f"There is no file {path}.")
-    return LayerSpec(path=path)
+    return LayerSpec(path=Path(path))

@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import threading
 from functools import cache, wraps
 from pathlib import Path
 from types import SimpleNamespace
@@ -20,6 +21,7 @@ HERE = Path(__file__).parent
 CACHE = HERE.parents[1] / ".emulator_cache"
 KERNEL = re.compile(r"__global__\s+void\s+(?:__launch_bounds__\s*\([^)]*\)\s*)?(\w+)\s*\(")
 FAULTS = {1: "threads wait at a barrier that others never reach", 2: "shared memory overrun"}
+ONE_STREAM = threading.Lock()
 
 
 def require_compiler():
@@ -124,6 +126,10 @@ class Kernel:
         self._types = signature().decode().split()
 
     def __call__(self, grid, block, arguments, shared_mem=0):
+        with ONE_STREAM:
+            self._run(grid, block, arguments, shared_mem)
+
+    def _run(self, grid, block, arguments, shared_mem):
         assert grid[0] > 0 and 0 < block[0] <= 1024
         assert shared_mem <= self.max_dynamic_shared_size_bytes <= 227 * 1024
         copies, values = {}, []

@@ -3,8 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gsvm_gpu.backends.cpu.compiling import compiled
 from gsvm_gpu.backends.cpu.philox import philox
-from gsvm_gpu.backends.cpu.threads import compiled, limit_threads
+from gsvm_gpu.backends.cpu.threads import limit_threads
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.growth.moore import MooreAutomaton, MooreRule
 from tests import references

@@ -2,10 +2,8 @@
 
 import numpy as np
 
-from gsvm_gpu.report.canvas import to_png
 from gsvm_gpu.report.content import (
     LocalCoefficients,
-    Picture,
     ReportContent,
     SearchCurve,
     SearchGrid,
@@ -57,8 +55,5 @@ def made_up_content(maps, name="slope"):
             rows=rows, columns=columns, names=[name, "elevation", "distance_to_urban"], values=waves
         ),
         local_minus_global=(maps["suitability"] - maps["probability"])[::2, ::2],
-        pictures=[
-            Picture(title=name, caption=name, png=to_png(np.eye(40), ["#ffffff", "#000000"]))
-        ],
         settings={"drivers": {name: {"path": name, "band": None}}, "runs": 5, "C": [0.5, 1.0]},
     )

@@ -79,7 +79,7 @@ def test_the_page_is_self_contained_and_names_stay_text(content, tmp_path):
         link.startswith(("data:", "#")) for link in re.findall(r'(?:src|href)="(.*?)"', page)
     )
     assert "a suitability, not a frequency" in page
-    assert len(re.findall("<h2>", page)) == 11
+    assert len(re.findall("<h2>", page)) == 10
     assert page.count('class="scale"') == page.count('<figure class="map') == 10
 
 
@@ -202,7 +202,7 @@ def test_the_page_works_in_chromium(content, tmp_path, width):
     assert 0 < found.pop("playing") < 8
     assert found == {
         "broken": 0,
-        "images": 19,
+        "images": 18,
         "overflow": False,
         "injected": 0,
         "heading": ODD_NAME,

@@ -94,7 +94,7 @@ def test_the_search_takes_the_best_area_with_each_sample_left_out():
     scores = model.cv_results_["mean_test_score"]
     # Near neighbours count 1 in float32, which ties memberships that float64 tells apart.
     np.testing.assert_allclose(scores, areas, atol=3e-3)
-    assert scores[1] == roc_auc_score(y, model.cv_probability_)
+    assert scores[1] == pytest.approx(roc_auc_score(y, model.cv_probability_), abs=1e-12)
     assert model.n_neighbors_ == list(left_out)[np.argmax(areas)] == 25
     assert model.cv_results_["rank_test_score"][1] == 1
     np.testing.assert_allclose(model.cv_probability_, left_out[25], atol=2e-6)

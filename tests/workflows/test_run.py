@@ -280,8 +280,8 @@ def test_an_input_is_never_replaced(study):
 
 
 def test_a_job_that_cannot_fit_is_refused_with_its_size(study, monkeypatch):
-    monkeypatch.setattr(room, "_ON_HOST", 2**40)
-    with pytest.raises(InputError, match=r"6,300 cells in 1 stage need about 6,451,200\.0 GiB"):
+    monkeypatch.setattr(room, "_RUNNING", 2**40)
+    with pytest.raises(InputError, match=r"6,300 cells need about 6,451,200\.0 GiB"):
         go(study)
 
 

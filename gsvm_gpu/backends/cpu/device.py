@@ -6,9 +6,9 @@ from pathlib import Path
 import psutil
 
 from gsvm_gpu.backends.cpu.simd import aligned_zeros
-from gsvm_gpu.backends.cpu.threads import thread_count
+from gsvm_gpu.backends.cpu.threads import overlapped, thread_count
 
-__all__ = ["aligned_zeros", "describe", "free_bytes"]
+__all__ = ["aligned_zeros", "describe", "free_bytes", "overlapped"]
 
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gsvm_gpu.backends.cpu import simd
+from gsvm_gpu.backends.cpu.compiling import inlined
 from gsvm_gpu.backends.cpu.simd import LANES, Vector, item, load, store, where
-from gsvm_gpu.backends.cpu.threads import inlined
 
 Reals = NDArray[np.floating[Any]]
 

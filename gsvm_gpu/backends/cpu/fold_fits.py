@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gsvm_gpu.backends.cpu import simd
+from gsvm_gpu.backends.cpu.compiling import compiled, inlined
 from gsvm_gpu.backends.cpu.dual import (
     Dual,
     Reals,
@@ -22,7 +23,7 @@ from gsvm_gpu.backends.cpu.dual import (
 )
 from gsvm_gpu.backends.cpu.rbf import kernel_sums
 from gsvm_gpu.backends.cpu.simd import LANES, load, store, where
-from gsvm_gpu.backends.cpu.threads import compiled, inlined, map_threads
+from gsvm_gpu.backends.cpu.threads import map_threads
 from gsvm_gpu.backends.protocol.svm import WORKING_SET_PROGRESS, Accuracy, FoldFits
 
 _WORKING_SET = 256

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gsvm_gpu.backends.cpu import simd
+from gsvm_gpu.backends.cpu.compiling import compiled, inlined
 from gsvm_gpu.backends.cpu.dual import (
     Dual,
     Reals,
@@ -14,7 +15,7 @@ from gsvm_gpu.backends.cpu.dual import (
     place,
 )
 from gsvm_gpu.backends.cpu.simd import LANES, load, store, where
-from gsvm_gpu.backends.cpu.threads import compiled, for_spans, inlined
+from gsvm_gpu.backends.cpu.threads import for_spans
 from gsvm_gpu.backends.protocol.svm import Accuracy, LocalFits
 
 

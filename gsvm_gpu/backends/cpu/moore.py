@@ -13,9 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gsvm_gpu.backends.cpu import simd
+from gsvm_gpu.backends.cpu.compiling import compiled, inlined
 from gsvm_gpu.backends.cpu.philox import philox
 from gsvm_gpu.backends.cpu.simd import LANES, item, load, store, where
-from gsvm_gpu.backends.cpu.threads import compiled, for_spans, inlined, map_threads, thread_count
+from gsvm_gpu.backends.cpu.threads import for_spans, map_threads, thread_count
 from gsvm_gpu.backends.protocol.moore import (
     CLOSED,
     FAMILY,

@@ -11,9 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gsvm_gpu.backends.cpu import simd
+from gsvm_gpu.backends.cpu.compiling import compiled, inlined
 from gsvm_gpu.backends.cpu.dual import Reals
 from gsvm_gpu.backends.cpu.simd import LANES, Vector, item, load, store, where
-from gsvm_gpu.backends.cpu.threads import compiled, for_spans, inlined, map_threads
+from gsvm_gpu.backends.cpu.threads import for_spans, map_threads
 from gsvm_gpu.backends.protocol.neighbours import MOST_HALVINGS, SLACK
 
 Indices = NDArray[np.int32]

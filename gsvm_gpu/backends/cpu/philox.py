@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gsvm_gpu.backends.cpu.threads import inlined
+from gsvm_gpu.backends.cpu.compiling import inlined
 
 _LOW = np.uint64(0xFFFFFFFF)
 _HALF = np.uint64(32)

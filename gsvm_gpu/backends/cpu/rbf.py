@@ -3,9 +3,10 @@
 import numpy as np
 
 from gsvm_gpu.backends.cpu import simd
+from gsvm_gpu.backends.cpu.compiling import compiled, inlined
 from gsvm_gpu.backends.cpu.dual import Reals, squared_distances
 from gsvm_gpu.backends.cpu.simd import LANES, Vector, exp2, fma, item
-from gsvm_gpu.backends.cpu.threads import compiled, for_spans, inlined
+from gsvm_gpu.backends.cpu.threads import for_spans
 from gsvm_gpu.backends.protocol.svm import FARTHEST_POINT, RbfModel
 
 

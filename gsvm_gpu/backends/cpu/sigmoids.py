@@ -5,9 +5,10 @@ import math
 import numpy as np
 
 from gsvm_gpu.backends.cpu import simd
+from gsvm_gpu.backends.cpu.compiling import compiled, inlined
 from gsvm_gpu.backends.cpu.dual import Reals
 from gsvm_gpu.backends.cpu.simd import LANES, fma, load, store, total, where
-from gsvm_gpu.backends.cpu.threads import compiled, for_spans, inlined
+from gsvm_gpu.backends.cpu.threads import for_spans
 from gsvm_gpu.backends.protocol.svm import MOST_NEWTON_STEPS
 
 _LOG2_E = math.log2(math.e)

@@ -200,11 +200,6 @@ def count(call: _Call, mask: Any) -> Any:
     return call.builder.ctpop(marked)
 
 
-@_operation(lambda _: types.intp)
-def lowest_bit(call: _Call, word: Any) -> Any:
-    return call.builder.cttz(word, cgutils.true_bit)
-
-
 @_operation(_vector_among)
 def leading_zeros(call: _Call, words: Any) -> Any:
     return call.llvm("ctlz.{}", words.type, words, cgutils.false_bit)

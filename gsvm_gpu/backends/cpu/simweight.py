@@ -5,9 +5,10 @@ import math
 import numpy as np
 
 from gsvm_gpu.backends.cpu import simd
+from gsvm_gpu.backends.cpu.compiling import compiled, inlined
 from gsvm_gpu.backends.cpu.dual import Reals
 from gsvm_gpu.backends.cpu.simd import LANES, Vector, item, load, store, where
-from gsvm_gpu.backends.cpu.threads import compiled, for_spans, inlined
+from gsvm_gpu.backends.cpu.threads import for_spans
 from gsvm_gpu.backends.protocol.simweight import FARTHEST, HEADROOM, LEAF, LEAST_REACH, Leaves
 
 _HUGE = np.float32(3e38)

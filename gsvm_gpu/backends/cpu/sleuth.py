@@ -3,9 +3,10 @@
 import numpy as np
 
 from gsvm_gpu.backends.cpu import sleuth_rules as rules
+from gsvm_gpu.backends.cpu.compiling import compiled
 from gsvm_gpu.backends.cpu.sleuth_bits import count_bits
 from gsvm_gpu.backends.cpu.sleuth_measures import measure
-from gsvm_gpu.backends.cpu.threads import compiled, map_threads, thread_count
+from gsvm_gpu.backends.cpu.threads import map_threads, thread_count
 from gsvm_gpu.backends.protocol.sleuth import COEFFICIENTS, RULES, Field, Job, Output, World
 
 _CELLS_PER_THREAD = 2**25

@@ -6,7 +6,7 @@ import numpy as np
 from numba import types
 from numba.extending import intrinsic
 
-from gsvm_gpu.backends.cpu.threads import inlined
+from gsvm_gpu.backends.cpu.compiling import inlined
 
 signed: Any = np.int64
 unsigned: Any = np.uint64

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from gsvm_gpu.backends.cpu.compiling import compiled, inlined
 from gsvm_gpu.backends.cpu.sleuth_bits import (
     count_bits,
     eastern,
@@ -12,7 +13,6 @@ from gsvm_gpu.backends.cpu.sleuth_bits import (
     unsigned,
     western,
 )
-from gsvm_gpu.backends.cpu.threads import compiled, inlined
 from gsvm_gpu.backends.protocol.sleuth import WORD, Field, World
 
 # For each binary digit of a bit's index, the bits in which it is set.

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gsvm_gpu.backends.cpu.compiling import compiled, inlined
 from gsvm_gpu.backends.cpu.sleuth_bits import unsigned
-from gsvm_gpu.backends.cpu.threads import compiled, for_spans, inlined
+from gsvm_gpu.backends.cpu.threads import for_spans
 from gsvm_gpu.backends.protocol.sleuth import NO_ROAD, RING_COLUMNS, RING_ROWS
 
 FULL_WEIGHT = 100

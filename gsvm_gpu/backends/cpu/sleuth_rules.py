@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gsvm_gpu.backends.cpu.compiling import inlined
 from gsvm_gpu.backends.cpu.philox import philox
 from gsvm_gpu.backends.cpu.sleuth_bits import (
     atomic_add,
@@ -16,7 +17,6 @@ from gsvm_gpu.backends.cpu.sleuth_bits import (
     unsigned,
     western,
 )
-from gsvm_gpu.backends.cpu.threads import inlined
 from gsvm_gpu.backends.protocol.sleuth import (
     BAND_ITEMS,
     BAND_WORDS,

@@ -1,58 +1,44 @@
-"""Compiling inner loops, and spreading them over the cores.
+"""Spreading work over the cores.
 
 Loops are compiled to release the GIL and are run from a thread pool. Unlike `parallel=True`, that
 balances uneven work, compiles quickly, and is safe to call from several threads at once.
 """
 
+import os
+import threading
+import warnings
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
+from functools import lru_cache
+from operator import call
 from typing import Any, TypeVar
 
 import numba
-from numba.core import event
 from threadpoolctl import threadpool_limits
 
 from gsvm_gpu.errors import InputError
-from gsvm_gpu.progress import announce
+from gsvm_gpu.progress import holding_notes, note
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _SPANS_PER_THREAD = 8
+_CELLS_AT_ONCE = 20_000_000
 _limit: ContextVar[int | None] = ContextVar("thread limit", default=None)
-
-
-class _CompileAnnouncer(event.Listener):
-    def on_start(self, _: event.Event) -> None:
-        announce("Compiling for this processor. Later runs skip this.")
-
-    def on_end(self, _: event.Event) -> None:
-        pass
-
-
-event.register("numba:compile", _CompileAnnouncer())
-
-
-def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Compile a loop that Python calls, or that allocates. The machine code is kept on disk."""
-    return numba.njit(cache=True, nogil=True, error_model="numpy")(function)
-
-
-def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Compile a helper into its callers. It counts no references, so it cannot allocate."""
-    return numba.njit(
-        forceinline=True,
-        error_model="numpy",
-        no_cpython_wrapper=True,
-        no_cfunc_wrapper=True,
-        _nrt=False,
-    )(function)
+_in_pool = threading.local()
+_FIRST_PROCESS = os.getpid()
 
 
 def thread_count() -> int:
     return _limit.get() or numba.get_num_threads()
+
+
+def library_threads() -> int:
+    """For GDAL's own pool: 1 within ours, and 1 after a fork, where it would wait for ever."""
+    return 1 if hasattr(_in_pool, "member") or os.getpid() != _FIRST_PROCESS else thread_count()
 
 
 @contextmanager
@@ -71,16 +57,75 @@ def limit_threads(threads: int | None) -> Iterator[None]:
         _limit.reset(token)
 
 
-def map_threads(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-    """`work` of every item, in order. Work that is spread here does not spread again."""
-    items = list(items)
-    threads = min(thread_count(), len(items))
+@lru_cache(maxsize=4)
+def _pool(threads: int, process: int) -> ThreadPoolExecutor:
+    """One for each process, since a fork copies a pool without its threads."""
+    return ThreadPoolExecutor(threads, "gsvm", setattr, (_in_pool, "member", True))
+
+
+def map_threads(
+    work: Callable[[Item], Result], items: Iterable[Item], at_once: int | None = None
+) -> list[Result]:
+    """`work` of every item, in order. Of several errors, the first item's is raised.
+
+    Work may spread again. It then gets only the threads that are idle, so the limit still holds.
+    """
+    waiting, limit = deque(enumerate(items)), thread_count()
+    threads = min(limit, len(waiting), at_once or limit)
     if threads <= 1:
-        return [work(item) for item in items]
-    context = copy_context()
-    context.run(_limit.set, 1)
-    with ThreadPoolExecutor(threads) as pool:
-        return list(pool.map(lambda item: context.copy().run(work, item), items))
+        return [work(item) for _, item in waiting]
+    jobs, results = [work], dict[int, Result]()
+    errors: dict[int, BaseException] = {}
+
+    def take_turns() -> None:
+        _limit.set(limit)
+        while not errors:
+            try:
+                place, item = waiting.popleft()
+            except IndexError:
+                return
+            try:
+                results[place] = jobs[0](item)
+            except BaseException as error:
+                errors[place] = error
+
+    # A thread of the pool must not wait for a turn in it, so it works too.
+    nested, pool = hasattr(_in_pool, "member"), _pool(limit, os.getpid())
+    helpers = [pool.submit(copy_context().run, take_turns) for _ in range(threads - nested)]
+    try:
+        take_turns() if nested else wait(helpers)
+    finally:
+        waiting.clear()
+        wait([helper for helper in helpers if not helper.cancel()])
+        jobs.clear()  # A cancelled helper stays queued for a while, and must hold no arrays.
+    if errors:
+        raise errors[min(errors)]
+    return [results.pop(place) for place in range(len(results))]
+
+
+def overlapped(work: Callable[[Item], Result], items: Iterable[Item], cells: int) -> list[Result]:
+    """`map_threads` for stages that each hold grids of `cells`. One fills the other's serial parts.
+
+    On large grids they take turns, to keep memory down. Notes come in the order of the items.
+    """
+    jobs = [(item, list[str]()) for item in items]
+
+    def quietly(job: tuple[Item, list[str]]) -> Result:
+        with holding_notes(job[1]):
+            return work(job[0])
+
+    try:
+        with warnings.catch_warnings():  # Libraries' own blocks of this kind can cross in threads.
+            return map_threads(quietly, jobs, max(1, _CELLS_AT_ONCE // max(cells, 1)))
+    finally:
+        for _, notes in jobs:
+            for message in notes:
+                note(message)
+
+
+def together(*jobs: Callable[[], Any], cells: int = 0) -> list[Any]:
+    """The results of different jobs, `overlapped`."""
+    return overlapped(call, jobs, cells)
 
 
 def for_spans(loop: Callable[..., Any], count: int, *arguments: Any, grain: int = 1) -> None:

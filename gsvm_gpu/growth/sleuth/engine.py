@@ -82,12 +82,10 @@ class Engine:
         """The original program's measures, as (years, maps), from (fields, years, maps)."""
         urban = fields[Field.URBAN]
         some = np.maximum(urban, 1)
-        won = fields[Field.WON : Field.WON + RULES]
-        grown = won.sum(axis=0)
+        won = by_rule(fields[Field.WON : Field.WON + RULES])
         roads, land = self._host.urban_share[self._road_layers(years)].T[:, :, None]
         return {
-            **dict(zip(RULE_NAMES, won, strict=True)),
-            "grown": grown,
+            **won,
             "urban": urban,
             "edges": fields[Field.EDGES],
             "clusters": fields[Field.CLUSTERS],
@@ -100,7 +98,7 @@ class Engine:
             "slope": fields[Field.SLOPE_SUM] / some,
             "percent_urban": 100 * (urban + roads) / land,
             "percent_road": np.broadcast_to(100 * roads / max(self.layers.cells, 1), urban.shape),
-            "growth_rate": 100 * grown / some,
+            "growth_rate": 100 * won["grown"] / some,
             **dict(zip(Coefficients._fields, fields[Field.COEFFICIENT :], strict=False)),
         }
 
@@ -146,6 +144,11 @@ class Engine:
 
 def _count(bits: NDArray[np.int64]) -> int:
     return int(np.bitwise_count(bits.view(np.uint64)).sum())
+
+
+def by_rule(won: NDArray[np.float64]) -> Measures:
+    """The cells that each rule wins, and all of them, from (rules, years, maps)."""
+    return {**dict(zip(RULE_NAMES, won, strict=True)), "grown": won.sum(axis=0)}
 
 
 def over_runs(measures: Measures, runs: int) -> tuple[Measures, Measures]:

@@ -1,8 +1,9 @@
 """SLEUTH on arrays."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from gsvm_gpu.backends import Backend, get_backend
 from gsvm_gpu.backends.protocol.sleuth import RULES
 from gsvm_gpu.errors import InputError
-from gsvm_gpu.growth.sleuth.engine import over_runs
+from gsvm_gpu.growth.sleuth.engine import by_rule, over_runs
 from gsvm_gpu.growth.sleuth.evaluation import Evaluation, Evaluator, Journal
 from gsvm_gpu.growth.sleuth.forecast import Forecast, leading_rule
 from gsvm_gpu.growth.sleuth.scores import choose_score
@@ -178,57 +179,51 @@ class Sleuth:
         start: int | None = None,
         runs: int = 100,
         seed: int = 0,
+        measure: bool = True,
+        on_year: Callable[[int, NDArray[np.uint32]], None] | None = None,
     ) -> Forecast:
         """Simulate the years after `start` (the last map's year by default), through `stop`.
 
-        Growth begins from the first map dated `start` or later.
+        Growth begins from the first map dated `start` or later. Without `measure`, `yearly` has
+        only the cells won by each rule, which is much quicker. `on_year` is given each year, and
+        the number of runs in which a cell has developed by then.
         """
         sets, (seed_year, years) = _one_set(coefficients), self._period(start, stop)
         check_job(runs, len(years), seed)
-        with stage("Simulating"):
-            output = self._engine.simulate(
-                sets,
-                seed_year=seed_year,
-                years=years,
-                runs=runs,
-                seed=seed,
-                measured=years,
-                history=True,
-                frames=[0] * len(years),
-            )
-        mean, std = over_runs(self._engine.describe(output.measures, years), runs)
         shape = self.layers.shape
+        # Runs repeat exactly, so years that do not fit in memory at once are simulated again.
+        at_once = max(_MOST_FRAME_CELLS // self.layers.slope.size, 1) if on_year else len(years)
+        for first in range(0, len(years), at_once):
+            through = years[: first + at_once]
+            with stage("Simulating"):
+                output = self._engine.simulate(
+                    sets,
+                    seed_year=seed_year,
+                    years=through,
+                    runs=runs,
+                    seed=seed,
+                    measured=years if measure and through == years else (),
+                    history=True,
+                    frames=[max(at - first, 0) if on_year else 0 for at in range(len(through))],
+                )
+            frames = output.by_frame.reshape(-1, *shape)
+            for year, times in zip(through[first:], accumulate(frames), strict=False):
+                if on_year:
+                    on_year(year, times)
+        won = output.history[..., :RULES].T
+        measures = self._engine.describe(output.measures, years) if measure else by_rule(won)
+        mean, std = over_runs(measures, runs)
         return Forecast(
             start=self.layers.urban[seed_year],
-            times=output.by_frame.reshape(shape),
+            times=times,
             step_sum=output.year_sum.reshape(shape),
             rule=leading_rule(output.by_rule).reshape(shape),
             yearly=Evaluation(sets, runs, tuple(years), mean, std, {}, output.history[None]),
         )
 
-    def year_by_year(
-        self,
-        coefficients: Sequence[float],
-        *,
-        stop: int,
-        start: int | None = None,
-        runs: int = 100,
-        seed: int = 0,
-    ) -> Iterator[tuple[int, NDArray[np.uint32]]]:
-        """Each year of `predict`, with the number of runs in which a cell has developed by then."""
-        sets, (seed_year, years) = _one_set(coefficients), self._period(start, stop)
-        # Runs repeat exactly, so years that do not fit in memory at once are simulated again.
-        at_once = max(_MOST_FRAME_CELLS // self.layers.slope.size, 1)
-        for first in range(0, len(years), at_once):
-            through = years[: first + at_once]
-            frames = [max(index - first, 0) for index in range(len(through))]
-            output = self._engine.simulate(
-                sets, seed_year=seed_year, years=through, runs=runs, seed=seed, frames=frames
-            )
-            times = np.zeros(self.layers.shape, np.uint32)
-            for year, won in zip(through[first:], output.by_frame, strict=True):
-                times = times + won.reshape(times.shape)
-                yield year, times
+    def seed_year(self, start: int) -> int:
+        """The date of the map from which growth after `start` begins."""
+        return min(year for year in self.layers.urban if year >= start)
 
     def _period(self, start: int | None, stop: int) -> tuple[int, range]:
         dates = list(self.layers.urban)
@@ -238,7 +233,7 @@ class Sleuth:
                 f"The period is {start} to {stop}; expected a start no later than the last urban "
                 f"map ({dates[-1]}), and a stop after the start."
             )
-        seed_year = min(year for year in dates if year >= start)
+        seed_year = self.seed_year(start)
         if seed_year != start:
             note(f"No urban map is dated {start}, so growth begins from the map of {seed_year}.")
         return seed_year, range(start + 1, stop + 1)

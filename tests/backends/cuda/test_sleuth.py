@@ -40,7 +40,10 @@ def test_maps_are_the_cpus(cpu, cuda, shape):
     for name in ("times", "step_sum", "rule"):
         np.testing.assert_array_equal(getattr(ours, name), getattr(theirs, name))
     assert_same(ours.yearly, theirs.yearly)
-    np.testing.assert_equal(*(dict(m.year_by_year(SETS[2], stop=2009, runs=1)) for m in models))
+    yearly = {}, {}
+    for model, times in zip(models, yearly, strict=True):
+        model.predict(SETS[2], stop=2009, runs=1, measure=False, on_year=times.__setitem__)
+    np.testing.assert_equal(*yearly)
 
 
 def test_a_checkerboard_fills_the_queue_and_the_labels(cpu, cuda):

@@ -89,7 +89,12 @@ def test_results_depend_on_neither_threads_nor_company():
 def test_each_yearly_map_is_the_forecast_to_that_year(monkeypatch, frames_at_once):
     monkeypatch.setattr(model_module, "_MOST_FRAME_CELLS", frames_at_once * 600)
     model = Sleuth(**region((20, 30)), device="cpu")
-    yearly = dict(model.year_by_year([20] * 5, stop=2014, runs=5))
+    yearly = {}
+    drawn = model.predict([20] * 5, stop=2014, runs=5, on_year=yearly.__setitem__)
+    np.testing.assert_equal(
+        vars(drawn.yearly), vars(model.predict([20] * 5, stop=2014, runs=5).yearly)
+    )
+    assert (drawn.times == yearly[2014]).all()
     assert list(yearly) == list(range(2008, 2015))
     for year, times in yearly.items():
         np.testing.assert_array_equal(times, model.predict([20] * 5, stop=year, runs=5).times)

@@ -1,0 +1,35 @@
+"""Every file that a study reads, including those that it does not name."""
+
+import glob
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from gsvm_gpu.errors import InputError
+from gsvm_gpu.io.offline import open_raster
+from gsvm_gpu.io.study import Study
+from gsvm_gpu.io.study.layers import layers_in, paths_in
+
+_SHAPEFILE_PARTS = (".dbf", ".shx", ".prj", ".cpg")
+
+
+def data_files(studies: Iterable[Study]) -> list[Path]:
+    files, layers = set[Path](), dict[Path, bool]()
+    for study in studies:
+        files.update(paths_in(study))
+        layers |= {spec.path: spec.is_vector for _, spec in layers_in(study)}
+    return sorted(files.union(*(_companions(*layer, set()) for layer in layers.items())))
+
+
+def _companions(path: Path, is_vector: bool, seen: set[Path]) -> Iterator[Path]:
+    """A shapefile's other parts, or a raster's world file, header, mask and VRT sources."""
+    if is_vector:
+        alike = path.parent.glob(f"{glob.escape(path.stem)}.*")
+        yield from (file for file in alike if file.suffix.lower() in _SHAPEFILE_PARTS)
+        return
+    seen.add(path)
+    with suppress(InputError), open_raster(path) as raster:  # Reading it will give the message.
+        files, is_virtual = list(map(Path, raster.files)), raster.driver == "VRT"
+        yield from files
+        for source in set(files) - seen if is_virtual else ():
+            yield from _companions(source, False, seen)
