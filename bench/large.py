@@ -1,6 +1,6 @@
-"""Peak memory and time of whole runs on Wuhan, tiled to any size.
+"""Peak memory and time of whole commands on Wuhan, tiled to any size.
 
-python -m bench.large MILLIONS_OF_CELLS FOLDER [--threads N] [--preset paper]
+python -m bench.large MILLIONS_OF_CELLS FOLDER [--threads N] [--work run|sleuth|sweep|validate]
 """
 
 import argparse
@@ -15,8 +15,9 @@ import numpy as np
 import psutil
 import rasterio
 
-from gsvm_gpu import run
-from gsvm_gpu.progress import Listener, listening
+from gsvm_gpu import run, sweep, validate
+from gsvm_gpu.growth.sleuth.settings import Coefficients
+from gsvm_gpu.progress import Listener, Record, listening
 from tests.cities import study_file
 
 
@@ -54,12 +55,29 @@ class Peaks(Listener):
         self._open.remove(name)
 
 
+def work(kind, study, threads):
+    """`validate` scores the results of an earlier `run`."""
+    out, options = study.parent / kind, {"threads": threads, "runs": 10, "device": "cpu"}
+    if kind == "validate":
+        earlier, start, end = sorted(study.parent.glob("wuhan/wh*_refy.tif"))
+        made = {name: study.parent / f"run/{name}.tif" for name in ("suitability", "probability")}
+        maps = {"earlier": earlier, "start": start, "observed": end, **made}
+        validate(**maps, simulated=study.parent / "run/urban.tif", urban=4, threads=threads)
+    elif kind == "sweep":
+        sweep(study, out, vary={"model.weight": [0.3, 0.7]}, **options)
+    else:
+        given = {"sleuth.coefficients": dict.fromkeys(Coefficients._fields, 20)}
+        roads = {"roads.maps": {2005: {"path": "wuhan/wh2005_refy.tif", "values": [7]}}}
+        sleuth = {"simulate.automaton": "sleuth", **given, **roads}
+        run(study, out, overrides=sleuth if kind == "sleuth" else {}, **options)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("millions", type=float)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--threads", type=int)
-    parser.add_argument("--preset", default="default")
+    parser.add_argument("--work", choices=["run", "sleuth", "sweep", "validate"], default="run")
     asked = parser.parse_args()
     side, folder = (
         round((asked.millions * 1e6) ** 0.5),
@@ -73,15 +91,14 @@ def main():
             with rasterio.Env(GDAL_CACHEMAX=64):
                 tile(source, target, side)
 
-    peaks, started = Peaks(), time.perf_counter()
-    with listening(peaks), peaks.stage("Between stages", None):
-        options = {"threads": asked.threads, "overrides": {"model.preset": asked.preset}}
-        result = run(study, folder / "out", runs=10, device="cpu", **options)
+    peaks, record, started = Peaks(), Record(), time.perf_counter()
+    with listening(peaks), listening(record), peaks.stage("Between stages", None):
+        work(asked.work, study, asked.threads)
     seconds, usage = time.perf_counter() - started, resource.getrusage(resource.RUSAGE_SELF)
     for name, resident in peaks.by_stage.items():
-        spent = result.record["stage_seconds"].get(name, 0)
-        print(f"{name:30}{spent:8.1f} s{resident / 2**30:8.2f} GiB")
-    print(f"{side**2:,} cells: {seconds:.0f} s, peak {usage.ru_maxrss / 2**20:.2f} GiB")
+        print(f"{name:30}{record.seconds.get(name, 0):8.1f} s{resident / 2**30:8.2f} GiB")
+    peak = f"{usage.ru_maxrss / 2**20:.2f} GiB, {usage.ru_maxrss * 1024 / side**2:.0f} bytes a cell"
+    print(f"{side**2:,} cells: {seconds:.0f} s, peak {peak}")
 
 
 if __name__ == "__main__":

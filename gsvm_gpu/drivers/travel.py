@@ -1,11 +1,14 @@
 """Cost-weighted distance."""
 
+import heapq
+
 import numpy as np
 
 from gsvm_gpu.backends.cpu.compiling import compiled, inlined
-from gsvm_gpu.backends.cpu.simd import prefetch
 from gsvm_gpu.drivers.checks import CellSize, as_cell_size, as_grid, as_mask
 from gsvm_gpu.errors import InputError
+
+_TILE = 64
 
 
 def cost_distance(
@@ -23,61 +26,57 @@ def cost_distance(
     height, width = as_cell_size(cell_size)
     half_steps = np.hypot.outer([height, 0, height], [width, 0, width]) / 2
     costs = np.where(sources, np.float32(0), np.float32(np.inf))
-    keys, cells = np.empty(1024), np.empty(1024, np.int64)
-    queued = scanned = 0
-    while True:
-        queued, scanned = _spread(
-            sources, friction, half_steps, costs, keys, cells, queued, scanned
-        )
-        if not queued:
-            return costs
-        keys, cells = np.resize(keys, 2 * len(keys)), np.resize(cells, 2 * len(cells))
+    _spread(sources.copy(), friction, half_steps, costs)
+    return costs
 
 
 @compiled
 def _spread(
-    sources: np.ndarray,
-    friction: np.ndarray,
-    half_steps: np.ndarray,
-    costs: np.ndarray,
-    keys: np.ndarray,
-    cells: np.ndarray,
-    queued: int,
-    scanned: int,
-) -> tuple[int, int]:
-    """Dijkstra's search, until it ends or the heap (`keys`, `cells`) is full."""
+    waiting: np.ndarray, friction: np.ndarray, half_steps: np.ndarray, costs: np.ndarray
+) -> None:
+    """Dijkstra's search, a tile at a time, so that its heap and its cells stay in the cache.
+
+    A cell that gets cheaper from another tile is marked `waiting`, and its own tile is searched
+    again. The tile with the cheapest such cell goes first, which keeps that rare.
+    """
     height, width = costs.shape
-    is_source = sources.ravel()
-    while queued + 8 < len(keys):
-        while scanned < len(is_source) and not is_source[scanned]:
-            scanned += 1
-        if scanned < len(is_source):  # Sources come first, and never enter the heap.
-            cost, row, column = 0.0, scanned // width, scanned % width
-            scanned += 1
-        elif queued:
+    least = np.zeros((-(-height // _TILE), -(-width // _TILE)))
+    tiles = [(0.0, down, across) for down in range(len(least)) for across in range(least.shape[1])]
+    keys, cells = np.empty(9 * _TILE**2), np.empty(9 * _TILE**2, np.int64)
+    while tiles:
+        cheapest, down, across = heapq.heappop(tiles)
+        if cheapest != least[down, across]:
+            continue
+        least[down, across], queued = np.inf, 0
+        for row in range(down * _TILE, min(down * _TILE + _TILE, height)):
+            for column in range(across * _TILE, min(across * _TILE + _TILE, width)):
+                if waiting[np.uintp(row), np.uintp(column)]:
+                    waiting[row, column] = False
+                    _lift(keys, cells, np.uintp(queued), costs[row, column], row << 32 | column)
+                    queued += 1
+        while queued:
             cost, row, column = keys[0], cells[0] >> 32, cells[0] & 0xFFFFFFFF
             queued -= 1
             _remove_least(keys, cells, queued)
-            for slot in range(min(queued, 3)):  # The front is scattered over the whole grid.
-                coming = (cells[slot] >> 32) * width + (cells[slot] & 0xFFFFFFFF)
-                for line in range(coming - width, coming + width + 1, width):
-                    prefetch(costs, line)
-                    prefetch(friction, line)
             if np.float32(cost) > costs[row, column]:
                 continue
-        else:
-            break
-        here = np.float64(friction[row, column])
-        for y in range(max(row - 1, 0), min(row + 2, height)):
-            for x in range(max(column - 1, 0), min(column + 2, width)):
-                near = np.uintp(y), np.uintp(x)
-                step = half_steps[np.uintp(y - row + 1), np.uintp(x - column + 1)]
-                further = cost + step * (here + friction[near])
-                if np.float32(further) < costs[near]:
-                    costs[near] = further
-                    _lift(keys, cells, np.uintp(queued), further, y << 32 | x)
-                    queued += 1
-    return queued, scanned
+            here = np.float64(friction[row, column])
+            for y in range(max(row - 1, 0), min(row + 2, height)):
+                for x in range(max(column - 1, 0), min(column + 2, width)):
+                    near = np.uintp(y), np.uintp(x)
+                    step = half_steps[np.uintp(y - row + 1), np.uintp(x - column + 1)]
+                    further = cost + step * (here + friction[near])
+                    if not np.float32(further) < costs[near]:
+                        continue
+                    costs[near], tile = further, (y // _TILE, x // _TILE)
+                    if tile == (down, across):
+                        _lift(keys, cells, np.uintp(queued), further, y << 32 | x)
+                        queued += 1
+                    else:
+                        waiting[near] = True
+                        if further < least[tile]:
+                            least[tile] = further
+                            heapq.heappush(tiles, (further, tile[0], tile[1]))
 
 
 @inlined

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
+import rasterio
+import rasterio.shutil
 from affine import Affine
 from rasterio._err import CPLE_BaseError
 from rasterio.crs import CRS
@@ -29,6 +31,13 @@ MAX_SIDE = 1_000_000
 _MOST_PARTS = 32
 _STRIP_CELLS = 1 << 22
 _LARGEST_VALUE = 1e38  # Beyond it lie the nodata values of float32, declared or not.
+_COG = {
+    "driver": "COG",
+    "compress": "deflate",
+    "level": 1,
+    "resampling": "nearest",
+    "bigtiff": "if_safer",
+}
 _LOCAL_CRS = CRS.from_wkt('LOCAL_CS["shared",UNIT["metre",1]]')
 
 
@@ -223,24 +232,15 @@ def write_raster(path: Path, array: np.ndarray, grid: Grid, *, nodata: float | N
         array = array.view(np.uint8)
     if grid.transform.is_identity:  # `catch_warnings` would not be safe in threads.
         warnings.simplefilter("ignore", NotGeoreferencedWarning)
+    about = {"crs": grid.crs, "transform": grid.transform, "dtype": array.dtype, "nodata": nodata}
+    # Tiles are square, so on a thin grid large ones would be mostly padding.
+    tiling = {"blocksize": 512 if min(grid.shape) > 256 else 128, "num_threads": library_threads()}
     try:
         with MemoryFile() as memory:
-            with memory.open(
-                driver="COG",
-                height=grid.shape[0],
-                width=grid.shape[1],
-                count=1,
-                dtype=array.dtype,
-                crs=grid.crs,
-                transform=grid.transform,
-                nodata=nodata,
-                compress="deflate",
-                level=1,
-                resampling="nearest",
-                bigtiff="if_safer",
-                num_threads=library_threads(),
-            ) as dataset:
-                dataset.write(array[None])
+            # Unlike a dataset that writes a COG as it closes, `copy` lets other threads run.
+            with rasterio.open("", "w+", "MEM", *grid.shape[::-1], 1, **about) as plain:
+                plain.write(array[None])
+                rasterio.shutil.copy(plain, memory.name, **_COG, **tiling)
             Path(path).write_bytes(memory.getbuffer())  # GDAL can miss a full disk; Python cannot.
     except (RasterioError, CPLE_BaseError) as error:
         raise OutputError(f"Cannot write {path}: {error}.") from error

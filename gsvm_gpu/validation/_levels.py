@@ -7,10 +7,13 @@ memory follows the number of events.
 
 import numpy as np
 
+from gsvm_gpu.backends.cpu import simd
 from gsvm_gpu.backends.cpu.compiling import compiled, inlined
+from gsvm_gpu.backends.cpu.simd import LANES
 from gsvm_gpu.backends.cpu.threads import for_spans
 
-_BUCKETS_PER_SCORE = 2
+_BUCKETS_PER_SCORE = 0.5
+_BATCH = 512
 # A few stray scores, such as an exact 0, would stretch the buckets over empty range.
 _STRAY_SHARE = 0.001
 
@@ -22,7 +25,7 @@ class Levels:
         distinct, counts = np.unique(event_scores, return_counts=True)
         self.events = np.zeros(2 * distinct.size + 1, np.int64)
         self.events[1::2] = counts
-        self._padded = np.append(distinct.astype(np.float64), np.nan)
+        self._padded = np.append(distinct.astype(np.float64), [np.nan] * LANES)
         self._buckets = _make_buckets(self._padded)
 
     def of(self, scores: np.ndarray, keep: np.ndarray) -> np.ndarray:
@@ -50,7 +53,7 @@ def _bucket(score: float, lowest: int, shift: int, firsts: np.ndarray) -> np.uin
 
 @compiled
 def _make_buckets(padded: np.ndarray) -> tuple[np.int64, int, np.ndarray]:
-    count = padded.size - 1
+    count = padded.size - LANES
     stray = int(count * _STRAY_SHARE)
     lowest, shift = _key(padded[stray]), 0
     span = _key(padded[max(count - 1 - stray, 0)]) - lowest
@@ -76,17 +79,26 @@ def _look_up(
     firsts: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    one = np.uint64(1)
-    for cell in range(np.uint64(start), np.uint64(stop)):
-        if not keep[cell]:
-            continue
-        score = np.float64(scores[cell])
-        bucket = _bucket(score, lowest, shift, firsts)
-        low = np.uint64(firsts[bucket])
-        length = np.uint64(firsts[bucket + one]) - low
-        while length > one:
-            half = length >> one
-            low += half * np.uint64(padded[low + half - one] < score)
-            length -= half
-        low += np.uint64(padded[low] < score)
-        out[cell] = low + low + np.uint64(padded[low] == score)
+    # In separate passes over a batch, the tables' cache misses overlap.
+    one, lists = np.uint64(1), np.empty((3, _BATCH), np.uint64)
+    cells, lows, lengths = lists[0], lists[1], lists[2]
+    for first in range(start, stop, _BATCH):
+        count = np.uint64(0)
+        for cell in range(np.uint64(first), np.uint64(min(first + _BATCH, stop))):
+            cells[count], lows[count] = (
+                cell,
+                _bucket(np.float64(scores[cell]), lowest, shift, firsts),
+            )
+            count += np.uint64(keep[cell])
+        for at in range(count):
+            bucket = lows[at]
+            lows[at], lengths[at] = firsts[bucket], firsts[bucket + one] - firsts[bucket]
+            simd.prefetch(padded, lows[at])
+        for at in range(count):
+            score, low, length = np.float64(scores[cells[at]]), lows[at], lengths[at]
+            while length > np.uint64(LANES):
+                half = length >> one
+                low += half * np.uint64(padded[low + half - one] < score)
+                length -= half
+            low += np.uint64(simd.count(simd.load(padded, low) < score))
+            out[cells[at]] = low + low + np.uint64(padded[low] == score)

@@ -5,8 +5,9 @@ The interval is the middle `level` of the differences. It covers where growth ha
 not the randomness of fitting or simulating.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import lru_cache
+from itertools import combinations
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -43,18 +44,40 @@ def figure_of_merit_interval(
     seed: int = 0,
 ) -> Interval:
     """Compare two forecasts. Maps are 1 where a cell develops; pass the open cells as `where`."""
-    maps = {"first": first, "second": second, "observed": observed}
-    (*forecasts, gained), inside = flag_maps(maps, where, grid=True)
+    return figure_of_merit_intervals(
+        forecasts={"first": first, "second": second},
+        observed=observed,
+        where=where,
+        block_side=block_side,
+        resamples=resamples,
+        level=level,
+        seed=seed,
+    )["first", "second"]
+
+
+def figure_of_merit_intervals(
+    *,
+    forecasts: Mapping[str, ArrayLike],
+    observed: ArrayLike,
+    where: ArrayLike | None = None,
+    block_side: int | None = None,
+    resamples: int = RESAMPLES,
+    level: float = LEVEL,
+    seed: int = 0,
+) -> dict[tuple[str, str], Interval]:
+    """`figure_of_merit_interval` for each name against each later one."""
+    named = {f"forecast {name!r}": each for name, each in forecasts.items()}
+    (*maps, gained), inside = flag_maps(named | {"observed": observed}, where, grid=True)
     side = block_side_for(inside, block_side)
     used = count_by_block(inside, side) > 0
     weights = _weights(int(used.sum()), resamples, level, seed)
-    merits = []
-    for forecast in forecasts:
+    merits = {}
+    for name, forecast in zip(forecasts, maps, strict=True):
         hits = count_by_block(forecast & gained & inside, side)[used]
         changed = count_by_block((forecast | gained) & inside, side)[used]
-        merits.append(_divided(weights @ hits, weights @ changed))
-    differences = merits[0] - merits[1]
-    return _interval(differences[0], differences[1:], level, weights.shape[1])
+        merits[name] = _divided(weights @ hits, weights @ changed)
+    gaps = {(a, b): merits[a] - merits[b] for a, b in combinations(merits, 2)}
+    return {pair: _interval(gap[0], gap[1:], level, weights.shape[1]) for pair, gap in gaps.items()}
 
 
 def auc_interval(
@@ -78,38 +101,31 @@ def auc_interval(
         where=inside,
         block_side=block_side_for(inside, block_side),
     )
-    return auc_interval_from(
-        rankings, "first", "second", resamples=resamples, level=level, seed=seed
-    )
+    return auc_intervals(rankings, resamples=resamples, level=level, seed=seed)["first", "second"]
 
 
-def auc_interval_from(
-    rankings: Rankings,
-    first: str,
-    second: str,
-    *,
-    resamples: int = RESAMPLES,
-    level: float = LEVEL,
-    seed: int = 0,
-) -> Interval:
-    """`auc_interval` for two names in rankings that were compared with a `block_side`."""
+def auc_intervals(
+    rankings: Rankings, *, resamples: int = RESAMPLES, level: float = LEVEL, seed: int = 0
+) -> dict[tuple[str, str], Interval]:
+    """`auc_interval` for each name against each later one, in rankings with a `block_side`."""
     if not rankings.by_block:
         raise InputError("The rankings have no blocks. Pass block_side to compare_rankings.")
-    used = rankings.by_block[first].any(axis=(1, 2))
+    used = next(iter(rankings.by_block.values())).any(axis=(1, 2))
     weights = _weights(int(used.sum()), resamples, level, seed)
-    aucs = []
-    for name in first, second:
-        others, events = rankings.by_block[name][used].astype(float).transpose(1, 0, 2)
+    aucs, found = {}, {}
+    for name, counts in rankings.by_block.items():
+        others, events = counts[used].astype(float).transpose(1, 0, 2)
         below = others.cumsum(axis=1) - others / 2
         beaten = np.einsum("db,db->d", weights @ events, weights @ below)
         pairs = (weights @ events.sum(axis=1)) * (weights @ others.sum(axis=1))
-        aucs.append(_divided(beaten, pairs))
-    binned, exact = aucs[0] - aucs[1], rankings.tests[first, second].difference
-    exact = np.nan if exact is None else exact
-    return _interval(exact, binned[1:] - binned[0] + exact, level, weights.shape[1])
+        aucs[name] = _divided(beaten, pairs)
+    for a, b in combinations(aucs, 2):
+        binned, exact = aucs[a] - aucs[b], rankings.tests[a, b].difference
+        exact = np.nan if exact is None else exact
+        found[a, b] = _interval(exact, binned[1:] - binned[0] + exact, level, weights.shape[1])
+    return found
 
 
-@lru_cache(maxsize=1)  # All comparisons on one map use the same draws.
 def _weights(blocks: int, resamples: int, level: float, seed: int) -> np.ndarray:
     """How often each block is drawn, a row a draw. Row 0 is the map itself."""
     if resamples < 1 or not 0 < level < 1:

@@ -15,7 +15,7 @@ from gsvm_gpu.validation._maps import class_maps, ratio
 DECAY = 0.1
 WINDOWS = tuple(range(1, 11))
 LARGEST_WINDOW = 46_340  # Its cells still count in 32 bits.
-_BAND_ROWS = 128
+_BAND_ROWS, _BAND_CELLS = 128, 1 << 17
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ def window_fits_of_each(
     named = {f"simulated[{name!r}]": each for name, each in simulated.items()}
     (truth, *maps), inside, codes = class_maps({"observed": observed} | named, where, grid=True)
     height, halo = len(inside), int(sides[-1]) - 1
-    step = max(_BAND_ROWS, 2 * halo)
+    step = max(_BAND_ROWS, 2 * halo, _BAND_CELLS // max(inside.shape[1], 1))
     # With two classes, a surplus of one is the same shortage of the other.
     classes, repeats = ([1], 2) if len(codes) == 2 else (list(range(len(codes))), 1)
 

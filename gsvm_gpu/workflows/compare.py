@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import combinations
 from pathlib import Path
 from typing import Any, get_args
 
@@ -21,7 +20,7 @@ from gsvm_gpu.report.comparison import Comparison, write_comparison
 from gsvm_gpu.report.wording import RIVALS
 from gsvm_gpu.suitability.blend import DEFAULT_WEIGHT, LGSVM, blend
 from gsvm_gpu.validation.blocks import block_side_for
-from gsvm_gpu.validation.bootstrap import auc_interval_from, figure_of_merit_interval
+from gsvm_gpu.validation.bootstrap import auc_intervals, figure_of_merit_intervals
 from gsvm_gpu.validation.roc import compare_rankings
 from gsvm_gpu.validation.scores import NO_CHANGE
 from gsvm_gpu.workflows.features import change_between, momentum_at
@@ -215,22 +214,15 @@ def _score(land: Landscape, demand: Demand, results: _Results, notes: list[str])
     maps = results.maps | {name: rule.placed | start for name, rule in rules.items()}
     surfaces = results.surfaces | {name: rule.ranking for name, rule in rules.items()}
     ranked = compare_rankings(scores=surfaces, truth=observed, where=is_open, block_side=side)
-    pairs = [
-        (
-            pair,
-            ranked.tests[pair],
-            auc_interval_from(ranked, *pair, seed=seed),
-            figure_of_merit_interval(
-                first=maps[pair[0]],
-                second=maps[pair[1]],
-                observed=observed,
-                where=is_open,
-                block_side=side,
-                seed=seed,
-            ),
-        )
-        for pair in combinations(surfaces, 2)
-    ]
+    areas = auc_intervals(ranked, seed=seed)
+    merits = figure_of_merit_intervals(
+        forecasts={name: maps[name] for name in surfaces},
+        observed=observed,
+        where=is_open,
+        block_side=side,
+        seed=seed,
+    )
+    pairs = [(pair, ranked.tests[pair], areas[pair], merits[pair]) for pair in areas]
     density = density_scores(
         gained=observed & is_open,
         open_cells=is_open,

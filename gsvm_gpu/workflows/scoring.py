@@ -19,7 +19,7 @@ from gsvm_gpu.validation.agreement import (
     cross_table,
 )
 from gsvm_gpu.validation.blocks import block_side_for
-from gsvm_gpu.validation.bootstrap import auc_interval_from, figure_of_merit_interval
+from gsvm_gpu.validation.bootstrap import auc_intervals, figure_of_merit_intervals
 from gsvm_gpu.validation.calibration import calibration
 from gsvm_gpu.validation.density import correlation, density_change
 from gsvm_gpu.validation.resolution import null_resolution, window_fits_of_each
@@ -210,20 +210,22 @@ def score_forecast(
             block_side=side,
         )
         curves.update({name: curve.thinned() for name, curve in rankings.curves.items()})
-        for name, rule in rules.items():
-            rivals[name] = np.logical_or(rule.placed, start_urban, out=rule.placed)
-            merit = figure_of_merit_interval(
-                first=forecast,
-                second=rivals[name],
-                observed=observed,
-                where=open_cells,
-                block_side=side,
-                seed=seed,
-            )
-            leads[name] = Lead(merit, None, None)
-            if suitability is not None:
-                auc = auc_interval_from(rankings, _FORECAST, name, seed=seed)
-                leads[name] = Lead(merit, auc, rankings.tests[_FORECAST, name])
+        placed = {
+            name: np.logical_or(rule.placed, start_urban, out=rule.placed)
+            for name, rule in rules.items()
+        }
+        rivals.update(placed)
+        merits = figure_of_merit_intervals(
+            forecasts={_FORECAST: forecast} | placed,
+            observed=observed,
+            where=open_cells,
+            block_side=side,
+            seed=seed,
+        )
+        areas = auc_intervals(rankings, seed=seed)
+        for name in rules:
+            pair = _FORECAST, name
+            leads[name] = Lead(merits[pair], areas.get(pair), rankings.tests.get(pair))
 
     # Together the rules share the suitability's ranking; apart they need less memory.
     names = [NEAREST_URBAN, PAST_GROWTH] if earlier else [NEAREST_URBAN]
