@@ -22,11 +22,16 @@ StudyFile = Annotated[Path, typer.Argument(metavar="STUDY", help="The study file
 StudyFiles = Annotated[list[Path], typer.Argument(metavar="STUDY...", help="Study files (TOML).")]
 Out = Annotated[Path, typer.Option(metavar="DIR", help="Folder for the results.")]
 Device = Annotated[DeviceName, typer.Option(help="auto takes a GPU if one works.")]
-Threads = Annotated[int | None, typer.Option(min=1, help="CPU threads.  [default: all cores]")]
-Seed = Annotated[
-    int | None, typer.Option(min=0, max=2**63 - 1, help="Replaces the file's random seed.")
+Threads = Annotated[
+    int | None, typer.Option(metavar="N", min=1, help="CPU threads.  [default: all cores]")
 ]
-Runs = Annotated[int | None, typer.Option(min=1, help="Replaces the number of Monte Carlo runs.")]
+Seed = Annotated[
+    int | None,
+    typer.Option(metavar="N", min=0, max=2**63 - 1, help="Replaces the file's random seed."),
+]
+Runs = Annotated[
+    int | None, typer.Option(metavar="N", min=1, help="Replaces the number of Monte Carlo runs.")
+]
 Scheduler = Annotated[
     str | None,
     typer.Option(metavar="ADDRESS", help="Send the work to this Dask scheduler's workers."),

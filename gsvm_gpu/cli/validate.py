@@ -45,7 +45,7 @@ def validate(
     ] = 0,
     threads: Threads = None,
 ) -> None:
-    """Score a simulated map from any tool, beside no change and simple rules."""
+    """Score any tool's simulated map, beside simple rules."""
     from gsvm_gpu.cli._console import showing_progress
     from gsvm_gpu.workflows import validate as workflow
 

@@ -22,7 +22,8 @@ from gsvm_gpu.io.sleuth_scenario import Line, Scenario
 from gsvm_gpu.io.study.layers import LayerSpec
 from gsvm_gpu.progress import note
 
-_BYTES_A_CELL = 60
+# Bytes a cell: to calibrate, to map the runs, and for each road layer.
+CALIBRATING, MAPPING, _EACH_ROAD_LAYER = 36, 72, 8
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ def read_layers(scenario: Scenario) -> ScenarioLayers:
     lines = [*urban.values(), *roads.values(), slope, excluded, *backgrounds]
     files = {line: scenario.file(line) for line in lines}
     grid = _common_grid(files)
-    require_memory(scenario.path, grid, _BYTES_A_CELL + 10 * len(roads))
+    require_memory(scenario.path, grid, CALIBRATING + _EACH_ROAD_LAYER * len(roads))
     exists, closed = np.ones(grid.shape, bool), np.zeros(grid.shape, bool)
 
     def read(line: Line) -> NDArray[Any]:

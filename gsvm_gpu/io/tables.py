@@ -67,7 +67,7 @@ class Table:
                 found.append(column)
         if len(found) != 1 or found[0] is None:
             wanted = f"one called {name}" if name else 'one of values, or column = "..." to name it'
-            raise InputError(f"{self.path} has the columns {self._titles}; expected {wanted}.")
+            raise InputError(f"{self.path} has the columns {self.titles}; expected {wanted}.")
         return found[0]
 
     def years(self, column: int) -> list[int]:
@@ -111,7 +111,7 @@ class Table:
         return InputError(f"{self.path}, line {line}: {message}.")
 
     @property
-    def _titles(self) -> str:
+    def titles(self) -> str:
         return ", ".join(filter(None, self.header))
 
 
@@ -154,7 +154,7 @@ def read_series(path: Path, column: str | None, *, counts: bool) -> dict[str, di
     table = read_table(path, "year")
     when, where = table.find("year", "date"), table.find("zone", "district", "region")
     if when is None:
-        raise InputError(f"{path} has the columns {table._titles}; expected one called year.")
+        raise InputError(f"{path} has the columns {table.titles}; expected one called year.")
     values = table.numbers(table.value_column(column, (when, where)), counts=counts)
     series: dict[str, dict[int, float]] = {}
     for (line, row), year, value in zip(table.rows, table.years(when), values, strict=True):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageColor
 
 from gsvm_gpu.backends.cpu.threads import map_threads
 from gsvm_gpu.report import colours
@@ -172,7 +172,7 @@ class Painting:
 def to_png(pixels: np.ndarray, palette: Sequence[str]) -> bytes:
     """A palette PNG in which entry 0 is clear."""
     image = Image.fromarray(pixels.astype(np.uint8, copy=False))
-    image.putpalette([channel for colour in palette for channel in colours.rgb(colour)])
+    image.putpalette([channel for colour in palette for channel in ImageColor.getrgb(colour)])
     file = io.BytesIO()
     image.save(file, "PNG", transparency=0, compress_level=3)
     return file.getvalue()

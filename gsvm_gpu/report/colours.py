@@ -1,6 +1,7 @@
 """Colours that stay apart for colour-blind readers."""
 
 import numpy as np
+from PIL.ImageColor import getrgb
 
 OUTSIDE, OPEN, EXCLUDED, URBAN = "#ffffff", "#f0ede4", "#cfe0e3", "#a9acb1"
 BACKDROP = "#d4d5d2"
@@ -17,14 +18,10 @@ TIME = ("#2f0f54", "#8c2369", "#d4504c", "#f39b45")
 DIVERGING = ("#1c4f93", "#74a9d3", "#f7f7f7", "#f0a35a", "#9c3d06")
 
 
-def rgb(colour: str) -> tuple[int, ...]:
-    return tuple(bytes.fromhex(colour[1:]))
-
-
 def along(ramp: tuple[str, ...], shares: np.ndarray) -> list[str]:
     """The colours at `shares` (0 to 1) of the way along a ramp."""
     stops = np.linspace(0, 1, len(ramp))
-    channels = [np.interp(shares, stops, channel) for channel in np.transpose([*map(rgb, ramp)])]
+    channels = [np.interp(shares, stops, channel) for channel in np.transpose([*map(getrgb, ramp)])]
     return ["#" + bytes(colour).hex() for colour in np.rint(channels).T.astype(np.uint8).tolist()]
 
 

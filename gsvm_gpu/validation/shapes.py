@@ -9,7 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gsvm_gpu.backends.cpu.compiling import compiled, inlined
+from gsvm_gpu.backends.cpu.compiling import compiled
+from gsvm_gpu.backends.cpu.union_find import root
 from gsvm_gpu.validation._maps import flag_maps, ratio
 
 
@@ -54,14 +55,6 @@ def growth_shapes(
     )
 
 
-@inlined
-def _root(parent: np.ndarray, index: int) -> int:
-    while parent[index] != index:
-        parent[index] = parent[parent[index]]
-        index = parent[index]
-    return index
-
-
 @compiled
 def label_patches(cells: np.ndarray, width: int) -> tuple[np.ndarray, int]:
     """The patch, from 0, of each of some rising flat indices, and the number of patches."""
@@ -70,13 +63,13 @@ def label_patches(cells: np.ndarray, width: int) -> tuple[np.ndarray, int]:
     for index, cell in enumerate(cells):
         column = cell % width
         if column and index and cells[index - 1] == cell - 1:
-            parent[index] = _root(parent, index - 1)
+            parent[index] = root(parent, index - 1)
         first, last = cell - width - (column > 0), cell - width + (column < width - 1)
         while cells[above] < first:
             above += 1
         other = above
         while cells[other] <= last:
-            mine, theirs = _root(parent, index), _root(parent, other)
+            mine, theirs = root(parent, index), root(parent, other)
             parent[max(mine, theirs)] = min(mine, theirs)
             other += 1
     patches = 0

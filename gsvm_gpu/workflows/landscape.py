@@ -69,7 +69,8 @@ class Landscape:
         return StudyDrivers(self)
 
     def require_room(self, backend: Backend, *, sweeping: bool = False) -> None:
-        stages = len(self.stages()) if self.study.simulate.automaton == "moore" else 1
+        staged = self.study.simulate.automaton == "moore" or self.study.roads
+        stages = len(self.stages()) if staged else 1
         room.require_room(self.study, self.grid, stages, backend, sweeping=sweeping)
 
     def aligned(self, spec: LayerSpec, *, continuous: bool = False) -> Aligned:

@@ -1,10 +1,12 @@
 """A fitted suitability model, and the maps that it gives."""
 
+import inspect
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from sklearn.base import clone
 
 from gsvm_gpu.backends import Array, Backend, to_host
 from gsvm_gpu.backends.cluster import Shared, as_it_is, call, map_calls
@@ -69,6 +71,12 @@ class GrowthModel:
     past_growth: float
     rule: MooreRule
     seed: int
+
+    def refit(self, samples: Samples) -> "GrowthModel":
+        """The model fitted to other samples, with each searched setting held at its choice."""
+        estimator = clone(self.estimator).set_params(**chosen_settings(self.estimator))
+        estimator = fit_estimator(estimator, self.columns, samples, by_patch=True)
+        return replace(self, estimator=estimator, samples=samples)
 
     def drivers(
         self,
@@ -138,6 +146,20 @@ class GrowthModel:
         """P at some places, from `estimator` or from the model's own."""
         X, coords = map(backend.asarray, (self.columns.scale(values), coords))
         return probability(self.estimator if estimator is None else estimator, backend, X, coords)
+
+
+def fit_estimator(estimator: Any, columns: Columns, samples: Samples, *, by_patch: bool) -> Any:
+    """Fit a copy, passing locations and patches to an estimator that takes them."""
+    offered = {"coords": samples.coords, "groups": samples.patch if by_patch else None}
+    taken = inspect.signature(estimator.fit).parameters
+    extras = {name: value for name, value in offered.items() if name in taken and value is not None}
+    return clone(estimator).fit(columns.scale(samples.values), samples.grew, **extras)
+
+
+def chosen_settings(fitted: Any) -> dict[str, float]:
+    """Each searched setting's value: `C_` for `C`, and so on."""
+    chosen = {name: getattr(fitted, f"{name}_", None) for name in fitted.get_params(deep=False)}
+    return {name: value for name, value in chosen.items() if isinstance(value, int | float)}
 
 
 def _probabilities(

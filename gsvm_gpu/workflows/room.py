@@ -5,10 +5,10 @@ from gsvm_gpu.io.grid import Grid
 from gsvm_gpu.io.room import require_memory
 from gsvm_gpu.io.study import Study
 
-PREPARING, VALIDATING = 12, 30
+PREPARING, VALIDATING = 12, 33
 _RUNNING, _ON_DEVICE = 30, 24
-_EACH_STAGE = 8  # A further stage holds its surface twice.
-_SLEUTH, _SWEEPING = 30, 30
+_EACH_STAGE = 8  # A further stage holds its surface twice, or a table of its roads.
+_SLEUTH, _SWEEPING = 22, 30
 
 
 def require_room(

@@ -23,9 +23,9 @@ from gsvm_gpu.report.page import write_report
 from gsvm_gpu.workflows.explain import report_content
 from gsvm_gpu.workflows.forecast import Forecast, calibrate, demand_of, simulate
 from gsvm_gpu.workflows.landscape import Landscape
+from gsvm_gpu.workflows.model import chosen_settings
 from gsvm_gpu.workflows.record import asked_for, checksums, versions, working
 from gsvm_gpu.workflows.saved_model import save_model
-from gsvm_gpu.workflows.training import chosen_settings
 
 _CALIBRATION_FOLDER = ".gsvm-calibration"
 _NODATA = {"bool": 255, "uint8": 255, "int16": -1, "float32": np.nan}

@@ -22,8 +22,8 @@ from gsvm_gpu.suitability.global_svm import GlobalSVM
 from gsvm_gpu.suitability.local_search import LocalClassifier
 from gsvm_gpu.suitability.local_svm import LocalSVM
 from gsvm_gpu.workflows.landscape import Landscape
-from gsvm_gpu.workflows.model import Columns, GrowthModel, Samples
-from gsvm_gpu.workflows.training import chosen_settings, fit_estimator, make_estimator, middle
+from gsvm_gpu.workflows.model import Columns, GrowthModel, Samples, chosen_settings, fit_estimator
+from gsvm_gpu.workflows.training import make_estimator, middle
 
 # Each array's shape: d columns, n samples and s support vectors.
 _SHAPES: dict[str, tuple[str | int, ...]] = {

@@ -17,7 +17,8 @@ from gsvm_gpu.growth.sleuth.scores import FEWEST_CONTROL_YEARS, choose_score
 from gsvm_gpu.growth.sleuth.settings import Coefficients
 from gsvm_gpu.io.rasters import write_raster
 from gsvm_gpu.io.resume import kept_on_failure, sole_use
-from gsvm_gpu.io.sleuth_layers import read_layers, read_suitability
+from gsvm_gpu.io.room import require_memory
+from gsvm_gpu.io.sleuth_layers import MAPPING, read_layers, read_suitability
 from gsvm_gpu.io.sleuth_logs import (
     CALIBRATION_FILE,
     COEFFICIENT_LOG,
@@ -156,6 +157,7 @@ class ScenarioJob:
         from gsvm_gpu.report.sleuth_figures import rule_figure  # matplotlib is slow to load.
 
         scenario, grid, (start, stop) = self.scenario, self._layers.grid, period
+        require_memory(scenario.path, grid, MAPPING)
         colours = {
             name: scenario.colour(f"{name.upper()}_COLOR") for name in ("seed", "water", "date")
         }

@@ -17,7 +17,6 @@ from gsvm_gpu.suitability.blend import LGSVM, blend
 from gsvm_gpu.workflows.landscape import Landscape
 from gsvm_gpu.workflows.model import GrowthModel, Samples
 from gsvm_gpu.workflows.saved_model import with_settings
-from gsvm_gpu.workflows.training import refit
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +36,16 @@ class RememberingModel(GrowthModel):
         if is_blend and len(settings.weight) > 1:  # The fit may have chosen it.
             model.estimator.weight_ = self.estimator.weight_
         return model
+
+    def refit(self, samples: Samples) -> GrowthModel:
+        key = "refit", _digest(samples.cells), _digest(samples.values)
+        if key not in self.memory:
+            self.memory[key] = super().refit(samples).estimator
+        estimator = self.memory[key]
+        if isinstance(estimator, LGSVM):
+            estimator = copy(estimator)
+            estimator.weight_ = self.estimator.weight_
+        return replace(self, estimator=estimator, samples=samples)
 
     def drivers(
         self,
@@ -85,18 +94,6 @@ class RememberingModel(GrowthModel):
 
         map_threads(combine, land.grid.strips(2**18))
         return grids
-
-
-@refit.register
-def _refit_once(model: RememberingModel, samples: Samples) -> GrowthModel:
-    key = "refit", _digest(samples.cells), _digest(samples.values)
-    if key not in model.memory:
-        model.memory[key] = refit.dispatch(GrowthModel)(model, samples).estimator
-    estimator = model.memory[key]
-    if isinstance(estimator, LGSVM):
-        estimator = copy(estimator)
-        estimator.weight_ = model.estimator.weight_
-    return replace(model, estimator=estimator, samples=samples)
 
 
 def _parts(estimator: Any) -> list[Any]:

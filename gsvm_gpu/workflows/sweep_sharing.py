@@ -47,6 +47,17 @@ from gsvm_gpu.workflows.sweep_runs import (
 from gsvm_gpu.workflows.training import train
 from gsvm_gpu.workflows.tuning import tune
 
+_LATER_TABLES = ("model", "sleuth", "simulate", "exclude", "incentives", "zones", "sweep")
+_SHAPE_THE_RUNS = (
+    "period",
+    "demand",
+    "per_zone",
+    "runs",
+    "seed",
+    "automaton",
+    "save_runs",
+    "update_every",
+)
 _SHAPE_THE_SURFACE = ("weight", "past_growth")
 _SHAPE_THE_RULE = ("alpha", "strength", "reach", "parcel", "search_runs")
 _SHAPE_THE_COEFFICIENTS = ("coefficients", "search", "score", "ranges", "calibration_runs")
@@ -70,7 +81,12 @@ def _keys(study: Study) -> _Keys:
     named = sorted(model)
     surface = [model.pop(name, None) for name in _SHAPE_THE_SURFACE]
     rule = [model.pop(name, None) for name in _SHAPE_THE_RULE]
-    inputs = [*map(given.get, ("land", "drivers", "roads", "calibrate")), simulate.period[0]]
+    # Whatever is not known to act later counts as an input, so a new key cannot reuse stale work.
+    inputs = [
+        {table: each for table, each in sorted(given.items()) if table not in _LATER_TABLES},
+        {key: each for key, each in given["simulate"].items() if key not in _SHAPE_THE_RUNS},
+        simulate.period[0],
+    ]
     seed = simulate.seed if study.model.sample_seed is None else None
     searched = study.model.weight if len(study.model.weight) > 1 else None
     fit = [inputs, model, named, seed, searched, simulate.automaton, study.sleuth.variant]

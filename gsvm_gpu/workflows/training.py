@@ -1,12 +1,9 @@
 """From two land maps to a fitted suitability model."""
 
-import inspect
 from dataclasses import replace
-from functools import singledispatch
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
 
 import gsvm_gpu
 from gsvm_gpu.backends import Backend
@@ -19,7 +16,7 @@ from gsvm_gpu.report.content import SearchCurve
 from gsvm_gpu.suitability.sampling import draw_spaced_cells
 from gsvm_gpu.workflows.features import Change, change_between, driver_of_each_column, model_drivers
 from gsvm_gpu.workflows.landscape import Landscape
-from gsvm_gpu.workflows.model import Columns, GrowthModel, Samples
+from gsvm_gpu.workflows.model import Columns, GrowthModel, Samples, fit_estimator
 
 
 def make_estimator(settings: ModelSettings, device: str, seed: int) -> Any:
@@ -55,28 +52,6 @@ def make_estimator(settings: ModelSettings, device: str, seed: int) -> Any:
             from sklearn.ensemble import RandomForestClassifier
 
             return RandomForestClassifier(min_samples_leaf=5, random_state=seed % 2**32)
-
-
-def fit_estimator(estimator: Any, columns: Columns, samples: Samples, *, by_patch: bool) -> Any:
-    """Fit a copy, passing locations and patches to an estimator that takes them."""
-    offered = {"coords": samples.coords, "groups": samples.patch if by_patch else None}
-    taken = inspect.signature(estimator.fit).parameters
-    extras = {name: value for name, value in offered.items() if name in taken and value is not None}
-    return clone(estimator).fit(columns.scale(samples.values), samples.grew, **extras)
-
-
-def chosen_settings(fitted: Any) -> dict[str, float]:
-    """Each searched setting's value: `C_` for `C`, and so on."""
-    chosen = {name: getattr(fitted, f"{name}_", None) for name in fitted.get_params(deep=False)}
-    return {name: value for name, value in chosen.items() if isinstance(value, int | float)}
-
-
-@singledispatch  # A sweep's model remembers its refits.
-def refit(model: GrowthModel, samples: Samples) -> GrowthModel:
-    """The model fitted to other samples, with every setting that it searched held at its choice."""
-    estimator = clone(model.estimator).set_params(**chosen_settings(model.estimator))
-    estimator = fit_estimator(estimator, model.columns, samples, by_patch=True)
-    return replace(model, estimator=estimator, samples=samples)
 
 
 def draw_samples(

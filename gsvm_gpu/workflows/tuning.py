@@ -24,7 +24,7 @@ from gsvm_gpu.validation.roc import auc
 from gsvm_gpu.workflows.features import Change, Momentum, change_between, momentum_at
 from gsvm_gpu.workflows.landscape import Landscape
 from gsvm_gpu.workflows.model import GrowthModel
-from gsvm_gpu.workflows.training import draw_samples, earlier_period, refit, train
+from gsvm_gpu.workflows.training import draw_samples, earlier_period, train
 
 Judge = Callable[..., dict[str, Any]]
 
@@ -164,7 +164,7 @@ def _tune_held_out(
         if len(set(samples.grew)) < 2 or not 0 < target.gained.sum() < target.could_gain.sum():
             note("There is too little growth to hold some out, so no trial tunes the automaton.")
             return model, []
-        blind = refit(model, samples)
+        blind = model.refit(samples)
     if earlier and weights:
         parts = blind.estimator.local_, blind.estimator.global_
         own = model.samples

@@ -9,7 +9,7 @@ from html import escape, unescape
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageColor
 
 from gsvm_gpu.report import colours, verdict
 from gsvm_gpu.report.canvas import Canvas
@@ -68,7 +68,7 @@ def bare(shape, **parts):
 
 def pixels_of(picture, colour):
     image = np.array(Image.open(io.BytesIO(picture.png)).convert("RGB"))
-    return (image == colours.rgb(colour)).all(axis=2)
+    return (image == ImageColor.getrgb(colour)).all(axis=2)
 
 
 def test_the_page_is_self_contained_and_names_stay_text(content, tmp_path):

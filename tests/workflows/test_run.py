@@ -1,17 +1,21 @@
+import gc
 import hashlib
 
 import numpy as np
 import pytest
 import rasterio
+import rasterio.shutil
 from sklearn.metrics import cohen_kappa_score, roc_auc_score
 
 from gsvm_gpu import run
 from gsvm_gpu.errors import DeviceError, InputError, OutputError
+from gsvm_gpu.io.resume import sole_use
 from gsvm_gpu.io.study.model import Kind
 from gsvm_gpu.workflows import model as model_module
 from gsvm_gpu.workflows import room
 from gsvm_gpu.workflows import run as run_module
 from gsvm_gpu.workflows.demo_landscape import Cover
+from gsvm_gpu.workflows.landscape import Landscape
 from tests.cities import study_file
 from tests.small_city import QUICK, contents, read, read_json, rewrite, small_city
 
@@ -307,3 +311,31 @@ def test_real_cities_forecast_well(data, tmp_path, city):
     best_rule = max(each["figure_of_merit"] for each in metrics["baselines"].values())
     assert metrics["figure_of_merit"] > 0.99 * best_rule
     assert metrics["calibration"]["brier_skill"] > -0.02
+
+
+def test_the_record_covers_files_that_the_study_does_not_name(study):
+    source = study.parent / "slope.tif"
+    rasterio.shutil.copy(source, study.parent / "slope.vrt", driver="VRT")
+    sums = go(study, overrides={"drivers.slope": "slope.vrt"}).record["inputs_sha256"]
+    assert sums[str(source)] == hashlib.sha256(source.read_bytes()).hexdigest()
+
+
+def test_a_folder_in_use_is_refused(study, tmp_path):
+    with sole_use(tmp_path / "out"), pytest.raises(OutputError, match="Another gsvm process"):
+        go(study)
+
+
+def test_a_finished_run_frees_its_grids_at_once(study):
+    gc.collect()
+    gc.disable()
+    try:
+        go(study, overrides={"roads.grow": True})
+        held = [each for each in gc.get_objects() if isinstance(each, Landscape)]
+    finally:
+        gc.enable()
+    assert not [land for land in held if land.study.path == study]
+
+
+def test_the_report_is_the_same_with_any_threads(study):
+    pages = [go(study, str(threads), threads=threads).report.read_text() for threads in (1, 4)]
+    assert pages[0].replace("(1 thread)", "(4 threads)") == pages[1]

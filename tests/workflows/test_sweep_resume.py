@@ -8,11 +8,12 @@ import signal
 import numpy as np
 import pytest
 
+from gsvm_gpu import run
 from gsvm_gpu.errors import InputError, OutputError
 from gsvm_gpu.growth.sleuth.evaluation import Evaluator
 from gsvm_gpu.io.resume import WORK_FOLDER, Checkpoints
 from gsvm_gpu.workflows import sweep as workflow
-from tests.small_city import contents, read, rewrite, small_city
+from tests.small_city import QUICK, contents, read, rewrite, small_city
 from tests.sweeps import GRID_SEARCH, quick_sweep
 
 pytestmark = [
@@ -76,7 +77,7 @@ def kill_at(owner, name, call, work):
         work()
 
     process = child(doomed)
-    process.join()
+    process.join(120)
     assert process.exitcode == -signal.SIGKILL
 
 
@@ -206,3 +207,18 @@ def test_a_second_process_is_refused_and_harms_nothing(study, whole, tmp_path):
         refused.set()
         process.join()
     assert process.exitcode == 0 and contents(tmp_path) == whole
+
+
+def test_a_run_killed_while_calibrating_goes_on_from_there(study, tmp_path, monkeypatch):
+    def once(name):
+        keys = QUICK | GRID_SEARCH | {"sleuth.variant": "restricted"}
+        return run(study, tmp_path / name, device="cpu", overrides=keys)
+
+    monkeypatch.setattr(Evaluator, "sets_per_batch", lambda *_: 10)
+    whole = once("whole")
+    kill_at(Evaluator, "_simulate", 3, lambda: once("killed"))
+    tried, simulate = [], Evaluator._simulate
+    monkeypatch.setattr(Evaluator, "_simulate", lambda *a: tried.extend(a[1]) or simulate(*a))
+    resumed = once("killed")
+    assert resumed.metrics == whole.metrics and len(tried) == 2**5 - 20
+    assert contents(resumed.out).keys() == contents(whole.out).keys()

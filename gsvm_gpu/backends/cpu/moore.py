@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from gsvm_gpu.backends.cpu import simd
 from gsvm_gpu.backends.cpu.compiling import compiled, inlined
+from gsvm_gpu.backends.cpu.device import free_bytes
 from gsvm_gpu.backends.cpu.philox import philox
 from gsvm_gpu.backends.cpu.simd import LANES, item, load, store, where
 from gsvm_gpu.backends.cpu.threads import for_spans, map_threads, thread_count
@@ -87,7 +88,9 @@ def grow(world: MooreWorld, quotas: NDArray[np.int64], first_run: int) -> Growth
     _find_peaks(world, first.peaks)
     peaks = first.peaks.copy()
     spare: SimpleQueue[_Run] = SimpleQueue()
-    for worker in range(min(runs, thread_count())):
+    # A run's grids take up to 2 bytes a cell, which many cores could multiply past the memory.
+    workers = min(runs, thread_count(), max(1, free_bytes() // 2 // (2 * len(world.state))))
+    for worker in range(workers):
         spare.put(_empty_run(world) if worker else first)
 
     def simulate(number: int) -> None:
@@ -104,7 +107,7 @@ def grow(world: MooreWorld, quotas: NDArray[np.int64], first_run: int) -> Growth
     for _, group in groupby(range(first_run, first_run + runs), lambda run: run // together):
         numbers = list(group)
         luck = {family: _luck(world, family) for family in {run // FAMILY for run in numbers}}
-        map_threads(simulate, numbers)
+        map_threads(simulate, numbers, workers)
         luck.clear()
     return growth
 

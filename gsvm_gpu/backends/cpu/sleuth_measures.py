@@ -13,6 +13,7 @@ from gsvm_gpu.backends.cpu.sleuth_bits import (
     unsigned,
     western,
 )
+from gsvm_gpu.backends.cpu.union_find import root
 from gsvm_gpu.backends.protocol.sleuth import WORD, Field, World
 
 # For each binary digit of a bit's index, the bits in which it is set.
@@ -51,14 +52,6 @@ def _sum_up(world: World, urban: Any, fields: Any) -> None:
 
 
 @inlined
-def _root(parents: Any, run: int) -> int:
-    while parents[unsigned(run)] != run:
-        parents[unsigned(run)] = parents[unsigned(parents[unsigned(run)])]
-        run = parents[unsigned(run)]
-    return run
-
-
-@inlined
 def _count_clusters(world: World, urban: Any, parents: Any, above: Any) -> int:
     """Runs of cells in a row, less the joins that unite two sets of them."""
     row_words = world.stride >> 6
@@ -80,8 +73,8 @@ def _count_clusters(world: World, urban: Any, parents: Any, above: Any) -> int:
             while touching:
                 through = touching ^ (touching - 1)
                 touching &= touching - 1
-                lower = _root(parents, runs + count_bits(starts & through) - 1)
-                higher = _root(parents, upper_runs + count_bits(upper_starts & through) - 1)
+                lower = root(parents, runs + count_bits(starts & through) - 1)
+                higher = root(parents, upper_runs + count_bits(upper_starts & through) - 1)
                 parents[unsigned(max(lower, higher))] = min(lower, higher)
                 joins += lower != higher
             runs += count_bits(starts)

@@ -1,5 +1,7 @@
 """Scores of coefficient sets, from measures that are already averaged over the runs."""
 
+from typing import Literal, get_args
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -26,7 +28,7 @@ _PRODUCTS = {
 }
 _AGREEMENTS = ("lee_sallee", "figure_of_merit", "ft")
 _OF_TWO_MAPS = ("growth_fit", *_AGREEMENTS)
-SCORES = (*_PRODUCTS, *_OF_TWO_MAPS)
+Score = Literal["auto", "osm", "product", "growth_fit", "lee_sallee", "figure_of_merit", "ft"]
 
 
 def choose_score(score: str, control_years: int) -> str:
@@ -34,8 +36,8 @@ def choose_score(score: str, control_years: int) -> str:
     enough = control_years >= FEWEST_CONTROL_YEARS
     if score == "auto":
         return "osm" if enough else "growth_fit"
-    if score not in SCORES:
-        raise InputError(f"score is {score!r}; expected auto, {', '.join(SCORES)}.")
+    if score not in get_args(Score):
+        raise InputError(f"score is {score!r}; expected {', '.join(get_args(Score))}.")
     if score in _PRODUCTS and not enough:
         raise InputError(
             f"The score {score} multiplies r-squared values, which need "

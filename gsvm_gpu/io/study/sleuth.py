@@ -4,6 +4,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from gsvm_gpu.growth.sleuth.forecast import DEFAULT_CUTOFF
+from gsvm_gpu.growth.sleuth.scores import Score
 from gsvm_gpu.growth.sleuth.settings import MOST_RUNS, Rules
 from gsvm_gpu.io.study.layers import Amount, LayerSpec, Whole
 from gsvm_gpu.io.study.section import Section
@@ -54,12 +56,10 @@ class SleuthSettings(Section):
     self_modification: SelfModification | None = None
     coefficients: GivenCoefficients | None = None
     search: Literal["race", "stages", "grid"] = "race"
-    score: Literal[
-        "auto", "osm", "product", "growth_fit", "lee_sallee", "figure_of_merit", "ft"
-    ] = "auto"
+    score: Score = "auto"
     ranges: SearchRanges = SearchRanges()
     calibration_runs: Annotated[Whole, Field(ge=1, le=MOST_RUNS)] = 16
-    cutoff: Annotated[float, Field(gt=0, le=1)] | Literal["histogram"] = 0.33
+    cutoff: Annotated[float, Field(gt=0, le=1)] | Literal["histogram"] = DEFAULT_CUTOFF
 
     @model_validator(mode="after")
     def _has_no_idle_setting(self) -> Self:
