@@ -6,9 +6,10 @@ from time import perf_counter
 
 import pytest
 
+from bench.floors import rates
 from gsvm_gpu.backends.cpu.threads import limit_threads
 
-LINES = []
+LINES, DEVICES = [], set()
 ENOUGH_SECONDS = 2.0
 
 
@@ -41,7 +42,7 @@ def say():
 
 @pytest.fixture
 def race(benchmark, request):
-    def run(title, *, ours, peers):
+    def run(title, *, ours, peers, floor=None, device="cpu"):
         with limit_threads(request.config.getoption("threads")):
             ours()  # Compiles.
             if benchmark.stats:  # pytest-benchmark records only a test's first race.
@@ -49,6 +50,9 @@ def race(benchmark, request):
             else:
                 benchmark.pedantic(ours, rounds=3)
                 our_seconds = benchmark.stats.stats.min
+            if floor:
+                LINES.append(f"{title}: {our_seconds / floor.seconds(device):.3g} times its floor")
+                DEVICES.add(device)
             for name, peer in peers.items():
                 seconds = best_seconds(peer.work) * peer.scale
                 ratio = benchmark.extra_info[name] = seconds / our_seconds
@@ -71,3 +75,6 @@ def pytest_terminal_summary(terminalreporter, config):
         terminalreporter.section(f"ratios (--threads {config.getoption('threads')})")
         for line in LINES:
             terminalreporter.line(line)
+        for device in DEVICES:
+            said = "Floors on the {}: {:.2g} multiply-adds or {:.2g} bytes a second"
+            terminalreporter.line(said.format(device, *rates(device)))

@@ -6,6 +6,17 @@ cd "$(dirname "$0")/.."
 out=${1:-gpu-results}
 steps=${*:2}
 mkdir -p "$out"
+
+# The package need not be installed, and GSVM_WHEELS can supply what an offline machine lacks.
+if ! python -c "import gsvm_gpu.kernels" 2>/dev/null; then
+    ln -s ../kernels gsvm_gpu/kernels
+    trap 'rm gsvm_gpu/kernels' EXIT
+fi
+if [ -n "${GSVM_WHEELS:-}" ]; then
+    site=$(mktemp -d)
+    python -m pip install -q --no-index --no-deps --target "$site" "$GSVM_WHEELS"/*.whl || exit
+    export PYTHONPATH=$site${PYTHONPATH:+:$PYTHONPATH}
+fi
 python -m gsvm_gpu doctor --device cuda 2>&1 | tee "$out/table.txt" || exit
 
 failed=0
@@ -13,7 +24,7 @@ step() {
     local name=$1
     shift
     "$@" >"$out/$name.log" 2>&1 || failed=1
-    grep -aE ' \| |a second|^(FAILED|ERROR) |SUMMARY|[0-9]+ (passed|failed)' "$out/$name.log" |
+    grep -aE ' \| |a second|its floor|^(FAILED|ERROR) |SUMMARY|[0-9]+ (passed|failed)' "$out/$name.log" |
         sed "s/^/$name: /" | tee -a "$out/table.txt"
 }
 
@@ -27,6 +38,7 @@ for wanted in ${steps:-tests memcheck racecheck bench}; do
             --target-processes all "${kernel_tests[@]}" -n auto
         ;;
     bench) step bench python -m pytest -q bench -k gpu --threads "$(nproc)" --benchmark-quiet ;;
+    *) echo "No step is called $wanted." >&2 && exit 2 ;;
     esac
 done
 exit $failed

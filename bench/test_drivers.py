@@ -7,6 +7,7 @@ from scipy import ndimage, signal
 from scipy.spatial import KDTree
 from skimage.graph import MCP_Geometric
 
+from bench import floors
 from bench.race import Peer
 from gsvm_gpu.drivers.decay import density_distance
 from gsvm_gpu.drivers.density import kernel_density
@@ -32,7 +33,12 @@ def elevation(data):
 
 def test_distance(race, urban):
     peer = Peer(lambda: ndimage.distance_transform_edt(~urban, 30), target=2)
-    race("Distance to urban land", ours=lambda: distance_to(urban, 30), peers={"SciPy": peer})
+    race(
+        "Distance to urban land",
+        floor=floors.grids(urban),
+        ours=lambda: distance_to(urban, 30),
+        peers={"SciPy": peer},
+    )
 
 
 def test_gap_filling(race, elevation):
@@ -45,7 +51,12 @@ def test_gap_filling(race, elevation):
         return elevation[tuple(nearest)]
 
     peers = {"SciPy": Peer(with_scipy, target=2)}
-    race("Gap filling", ours=lambda: fill_gaps(elevation.copy(), valid), peers=peers)
+    race(
+        "Gap filling",
+        floor=floors.grids(elevation, valid),
+        ours=lambda: fill_gaps(elevation.copy(), valid),
+        peers=peers,
+    )
 
 
 @pytest.mark.parametrize("sigma", [1, 4, 32])
@@ -56,14 +67,24 @@ def test_kernel_density(race, urban, sigma):
         "SciPy filter": Peer(lambda: ndimage.gaussian_filter(values, sigma, mode="constant"), 2),
         "SciPy FFT": Peer(lambda: signal.fftconvolve(values, np.outer(bell, bell), "same"), 2),
     }
-    race(f"Kernel density, sigma {sigma}", ours=lambda: kernel_density(urban, sigma), peers=peers)
+    race(
+        f"Kernel density, sigma {sigma}",
+        floor=floors.grids(urban),
+        ours=lambda: kernel_density(urban, sigma),
+        peers=peers,
+    )
 
 
 def test_density_distance(race, urban):
     offsets = np.arange(-200, 201, dtype=np.float32)
     kernel = np.exp(-np.hypot.outer(offsets, offsets) / 20)
     peer = Peer(lambda: signal.fftconvolve(urban.astype(np.float32), kernel, "same"), target=2)
-    race("Density-distance", ours=lambda: density_distance(urban, 20), peers={"SciPy FFT": peer})
+    race(
+        "Density-distance",
+        floor=floors.grids(urban),
+        ours=lambda: density_distance(urban, 20),
+        peers={"SciPy FFT": peer},
+    )
 
 
 def test_slope(race, elevation):
@@ -71,7 +92,12 @@ def test_slope(race, elevation):
         down, across = (ndimage.sobel(elevation, axis, np.float32) for axis in (0, 1))
         return np.degrees(np.arctan(np.hypot(down, across) / 240))
 
-    race("Slope", ours=lambda: slope(elevation, 30), peers={"SciPy": Peer(with_scipy, target=2)})
+    race(
+        "Slope",
+        floor=floors.grids(elevation),
+        ours=lambda: slope(elevation, 30),
+        peers={"SciPy": Peer(with_scipy, target=2)},
+    )
 
 
 def test_cost_distance(race, urban):
@@ -79,7 +105,12 @@ def test_cost_distance(race, urban):
     centre = np.zeros(friction.shape, bool)
     centre[500, 500] = True
     peers = {"scikit-image": Peer(lambda: MCP_Geometric(friction).find_costs([(500, 500)]), 2)}
-    race("Cost distance, 1M cells", ours=lambda: cost_distance(centre, friction), peers=peers)
+    race(
+        "Cost distance, 1M cells",
+        floor=floors.grids(centre, friction),
+        ours=lambda: cost_distance(centre, friction),
+        peers=peers,
+    )
 
 
 def test_idw(race):
@@ -92,4 +123,9 @@ def test_idw(race):
         return (weights * values[nearest]).sum(axis=1) / weights.sum(axis=1)
 
     peers = {"SciPy KDTree": Peer(with_scipy, target=2)}
-    race("IDW, 1M cells", ours=lambda: idw(points, values, (1000, 1000)), peers=peers)
+    race(
+        "IDW, 1M cells",
+        floor=floors.Floor(10**6 * 12 * 4),
+        ours=lambda: idw(points, values, (1000, 1000)),
+        peers=peers,
+    )

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from bench import floors
 from bench.inputs import BANDWIDTHS, FIVE_GAMMA, SEVEN_C, growth_problem, raster, samples
 from bench.race import Peer
 from gsvm_gpu import GlobalSVM, LocalSVM
@@ -22,12 +23,16 @@ SINGLE = Accuracy(1e-3, 10**7, np.float32)
 def duel(race):
     """`prepare(backend)` gives the work to time on that back end."""
 
-    def run(title, prepare):
+    def run(title, prepare, floor):
         on_gpu, on_cpu = prepare(Backend("cuda")), prepare(Backend("cpu"))
         on_cpu()
         finish = runtime.cupy().cuda.Device().synchronize
         return race(
-            f"GPU: {title}", ours=lambda: (on_gpu(), finish()), peers={"CPU path": Peer(on_cpu, 10)}
+            f"GPU: {title}",
+            ours=lambda: (on_gpu(), finish()),
+            peers={"CPU path": Peer(on_cpu, 10)},
+            floor=floor,
+            device="cuda",
         )
 
     return run
@@ -43,7 +48,9 @@ def test_local_fits(duel, say, count):
         arguments = backend.asarray(X, np.float32), nearest, weights, backend.asarray(SEVEN_C)
         return lambda: backend.svm.solve_local(*arguments, SINGLE)
 
-    seconds = duel(f"Local fits, k = 40, 7 C, {count} samples", prepare)
+    seconds = duel(
+        f"Local fits, k = 40, 7 C, {count} samples", prepare, floors.local_fits(count, [40], 5, 7)
+    )
     say(f"    {7 * count / seconds / 1e6:.0f} million fits a second (target 50)")
 
 
@@ -55,6 +62,7 @@ def test_bandwidth_search(duel, city):
         lambda backend: (
             lambda: LocalSVM(BANDWIDTHS, SEVEN_C, device=backend.name).fit(X, y, coords)
         ),
+        floors.local_fits(len(X), BANDWIDTHS, X.shape[1], 7),
     )
 
 
@@ -66,6 +74,7 @@ def test_rbf_search(duel, count):
     duel(
         f"RBF search, 7 C x 5 gamma x 10 folds, {count} samples, wuhan",
         lambda backend: lambda: cross_validate(backend, X, signs, *grid, SINGLE),
+        floors.rbf_fits(*X.shape, 5, 70),
     )
 
 
@@ -81,7 +90,9 @@ def test_rbf_scores(duel, say):
     (X, y, _), (cells, _) = samples("generated"), raster("generated", 2000)
     model = GlobalSVM(1, 8, device="cpu").fit(X, y)
     seconds = duel(
-        f"RBF scores, 4M cells x {len(model.support_)} vectors", predicting(model, cells)
+        f"RBF scores, 4M cells x {len(model.support_)} vectors",
+        predicting(model, cells),
+        floors.scoring(len(cells), *model.support_vectors_.shape),
     )
     say(f"    {len(cells) * len(model.support_) / seconds:.3g} evaluations a second (target 2e12)")
 
@@ -89,7 +100,11 @@ def test_rbf_scores(duel, say):
 @pytest.mark.parametrize("bandwidth", [40, 320])
 def test_local_prediction(duel, bandwidth):
     model = LocalSVM(bandwidth, 1, device="cpu").fit(*samples("wuhan"))
-    duel(f"Local prediction, 4M cells, k = {bandwidth}", predicting(model, *raster("wuhan", 2000)))
+    duel(
+        f"Local prediction, 4M cells, k = {bandwidth}",
+        predicting(model, *raster("wuhan", 2000)),
+        floors.scoring(2000**2, bandwidth, model.n_features_in_),
+    )
 
 
 def test_automaton(duel):
@@ -100,4 +115,4 @@ def test_automaton(duel):
         surface = backend.asarray(suitability)
         return lambda: automaton.simulate(surface, demand)
 
-    duel("Automaton, Wuhan, 100 runs", prepare)
+    duel("Automaton, Wuhan, 100 runs", prepare, floors.automaton(100, demand.sum()))

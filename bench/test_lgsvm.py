@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from sklearn.svm import SVC
 
+from bench import floors
 from bench.baselines import lgsvm as plain
 from bench.inputs import BANDWIDTHS, FIVE_GAMMA, SEVEN_C, growth_problem, raster, samples
 from bench.race import Peer
@@ -32,6 +33,7 @@ def test_local_fits(race, share, city):
     problems = plain.neighbourhoods(X, y, coords, 40, every=1)
     race(
         f"Local fits, k = 40, 7 C, {city}",
+        floor=floors.local_fits(len(X), [40], X.shape[1], 7),
         ours=lambda: CPU.svm.solve_local(*arguments, Accuracy(1e-3, 10**6, np.float32)),
         peers={"libsvm": Peer(lambda: plain.libsvm_fits(problems, SEVEN_C), 20, share)},
     )
@@ -46,6 +48,7 @@ def test_bandwidth_search(race, share, city):
     loop = Peer(lambda: plain.scikit_learn_fits(problems, SEVEN_C), 100, 50 * share)
     race(
         f"Bandwidth search, 5 k x 7 C, {city}",
+        floor=floors.local_fits(len(X), BANDWIDTHS, X.shape[1], 7),
         ours=lambda: LocalSVM(BANDWIDTHS, SEVEN_C, device="cpu").fit(X, y, coords),
         peers={"scikit-learn fits (1 sample in 50, scaled)": loop},
     )
@@ -59,6 +62,7 @@ def test_rbf_search(race, share, city, count):
     fits = Peer(lambda: plain.precomputed_fits(folds, SEVEN_C), 8, 10 * share)
     race(
         f"RBF search and final fit, 7 C x 5 gamma x 10 folds, {count} samples, {city}",
+        floor=floors.rbf_fits(*X.shape, 5, 70),
         ours=lambda: GlobalSVM(SEVEN_C, FIVE_GAMMA, device="cpu").fit(X, y),
         peers={"scikit-learn, precomputed (1 fold, scaled)": fits},
     )
@@ -71,6 +75,7 @@ def test_rbf_scores(race, share, city):
     vectors, weights = svc.support_vectors_, svc.dual_coef_[0]
     race(
         f"RBF scores, 1M cells x {len(vectors)} vectors x {X.shape[1]} drivers, {city}",
+        floor=floors.scoring(len(cells), *vectors.shape),
         ours=lambda: model.decision_function(cells),
         peers={
             "float32 GEMM and exp": Peer(
@@ -97,6 +102,7 @@ def test_local_prediction(race, share, city, bandwidth):
     )
     race(
         f"Local prediction, 1M cells, k = {bandwidth}, {city}",
+        floor=floors.scoring(len(cells), bandwidth, X.shape[1]),
         ours=lambda: model.predict_proba(cells, places),
         peers={"cKDTree and NumPy (1 row in 20, scaled)": peer},
     )
@@ -108,6 +114,7 @@ def test_automaton(race, share, alpha):
     arguments = urban, allowed, suitability, demand, alpha, np.random.default_rng(0)
     race(
         f"Automaton, Wuhan, 100 runs, alpha = {alpha}",
+        floor=floors.automaton(100, demand.sum()),
         ours=lambda: MooreAutomaton(urban, allowed, device="cpu").simulate(
             suitability, demand, MooreRule(alpha)
         ),

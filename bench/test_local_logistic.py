@@ -4,6 +4,7 @@ from functools import partial
 
 import pytest
 
+from bench import floors
 from bench.baselines.lgsvm import neighbourhoods
 from bench.baselines.local_logistic import scikit_learn_fits
 from bench.inputs import BANDWIDTHS, SEVEN_C, samples
@@ -18,6 +19,7 @@ def test_bandwidth_search(race, request, city):
     scale = 50 / request.config.getoption("threads")
     race(
         f"Local logistic search, 5 k x 7 C, {city}",
+        floor=floors.newton_fits(len(X), BANDWIDTHS, X.shape[1], 7),
         ours=lambda: LocalLogistic(BANDWIDTHS, SEVEN_C, device="cpu").fit(X, y, coords),
         peers={
             f"scikit-learn, {solver}, warm starts (1 sample in 50, scaled)": Peer(

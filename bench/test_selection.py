@@ -5,6 +5,7 @@ import pytest
 from sklearn.feature_selection import SequentialFeatureSelector
 from sklearn.svm import SVC
 
+from bench import floors
 from bench.inputs import samples
 from bench.race import Peer
 from gsvm_gpu.suitability.selection import select_forward
@@ -36,6 +37,7 @@ def test_forward_selection(race, request, city):
     scale = FOLDS / request.config.getoption("threads")
     race(
         f"Forward selection, {SAMPLES} samples, {DRIVERS} drivers, {FOLDS} folds, {city}",
+        floor=floors.rbf_fits(SAMPLES, DRIVERS / 3, DRIVERS * (DRIVERS + 1) / 2, FOLDS),
         ours=lambda: select_forward(X, y, columns=columns, C=1, gamma=8, cv=FOLDS, device="cpu"),
         peers={
             "SequentialFeatureSelector with SVC (1 fold, scaled)": Peer(

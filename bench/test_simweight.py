@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
+from bench import floors
 from bench.baselines import simweight as plain
 from bench.inputs import landscape
 from bench.race import Peer
@@ -65,6 +66,7 @@ def race_map(race, request):
         race(
             f"SimWeight, {len(cells):,} cells, {len(X):,} samples, "
             f"{used.sum()} of {len(used)} drivers relevant, {title}",
+            floor=floors.scoring(len(cells), NEIGHBOURS, used.sum()),
             ours=lambda: model.growth_probability(Backend("cpu"), cells, None),
             peers={
                 f"{name} ({PEER_CELLS:,} cells, scaled)": Peer(
@@ -93,4 +95,8 @@ def test_generated_map(race_map, drivers, count, shuffled):
 def test_on_a_gpu(duel, city):  # noqa: F811
     X, changed, cells = wuhan() if city == "wuhan" else generated(11, 4000, False, side=1000)
     model = SimWeight(NEIGHBOURS, device="cpu").fit(X, changed)
-    duel(f"SimWeight, {len(cells):,} cells, {city}", predicting(model, cells))
+    duel(
+        f"SimWeight, {len(cells):,} cells, {city}",
+        predicting(model, cells),
+        floors.scoring(len(cells), NEIGHBOURS, np.count_nonzero(model.relevance_)),
+    )

@@ -15,6 +15,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from bench import floors
 from gsvm_gpu.backends.cpu.threads import limit_threads
 from gsvm_gpu.backends.cuda import runtime
 from gsvm_gpu.growth.sleuth.model import Sleuth
@@ -106,7 +107,9 @@ def test_beside_the_c_programs(race, say, data, tmp_path, job):
     if not binaries:
         pytest.skip(f"set {' or '.join(BINARIES.values())}")
     name, window, runs, peer_runs, targets = JOBS[job]
-    folder = save_region(real_region(data, name), window, tmp_path)
+    layers = real_region(data, name)
+    folder, years = save_region(layers, window, tmp_path), np.ptp(list(layers["urban"]))
+    floor = floors.sleuth(len(SETS) * runs, years, layers["slope"][window].size)
 
     def ours():
         model = Sleuth(**real_region(tmp_path, "x"), rules=DEMO_RULES, device="cpu")
@@ -114,7 +117,7 @@ def test_beside_the_c_programs(race, say, data, tmp_path, job):
             Logs(Path(out)).add(model.evaluate(SETS, runs=runs))
 
     title = f"SLEUTH on {job}, 25 sets x {runs} runs, one core"
-    our_seconds = race(title, ours=ours, peers={})
+    our_seconds = race(title, floor=floor, ours=ours, peers={})
     for peer, binary in binaries.items():
         seconds = runs * peer_seconds_per_run(Path(binary).resolve(), folder, peer_runs)
         ratio, target = seconds / our_seconds, targets[peer]

@@ -6,6 +6,7 @@ from time import perf_counter
 
 import pytest
 
+from bench import floors
 from bench.race import Peer
 from gsvm_gpu import run, sweep
 from gsvm_gpu.workflows.demo_city import write_demo
@@ -25,6 +26,7 @@ def test_twelve_settings(race, study, tmp_path):
     settings = [dict(zip(VARY, each, strict=True)) for each in product(*VARY.values())]
     race(
         "Sweep, 12 settings x 100 runs",
+        floor=floors.automaton(100, sum(each["simulate.demand"] for each in settings)),
         ours=lambda: sweep(study, tmp_path / "sweep", vary=VARY, overrides=FIXED, device="cpu"),
         peers={
             "gsvm run for each setting": Peer(

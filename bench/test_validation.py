@@ -7,6 +7,7 @@ import pytest
 import rasterio
 from sklearn import metrics
 
+from bench import floors
 from bench.race import Peer
 from gsvm_gpu.validation.roc import auc
 from gsvm_gpu.workflows.scoring import Earlier, best_cells, score_forecast, simple_rules
@@ -50,7 +51,12 @@ def test_auc(race, wuhan):
         return metrics.roc_auc_score(wuhan.truth, wuhan.scores)
 
     assert ours() == pytest.approx(theirs(), abs=1e-12)
-    race("AUC, Wuhan", ours=ours, peers={"scikit-learn": Peer(theirs, target=3)})
+    race(
+        "AUC, Wuhan",
+        floor=floors.Floor(bytes=wuhan.scores.nbytes + wuhan.truth.nbytes),
+        ours=ours,
+        peers={"scikit-learn": Peer(theirs, target=3)},
+    )
 
 
 def test_every_measure(race, wuhan):
@@ -60,6 +66,7 @@ def test_every_measure(race, wuhan):
 
     race(
         "Every measure, with both simple rules built and scored, Wuhan",
+        floor=floors.Floor(bytes=15 * wuhan.maps["scored"].size),
         ours=lambda: score_forecast(**wuhan.maps),
         peers={"scikit-learn's AUC and kappa alone": Peer(theirs, target=1)},
     )

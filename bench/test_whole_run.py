@@ -3,10 +3,13 @@
 import json
 import subprocess
 import sys
+from functools import partial
+from itertools import product
 
 import numpy as np
 from sklearn.svm import SVC
 
+from bench import floors
 from bench.baselines import lgsvm as plain
 from bench.conftest import best_seconds
 from bench.inputs import BANDWIDTHS, FIVE_GAMMA, SEVEN_C, growth_problem, raster, samples
@@ -44,15 +47,22 @@ def plain_seconds(chosen):
 
 def test_wuhan(say, data, tmp_path):
     study, seconds = study_file("wuhan", data, tmp_path), {}
-    for preset, threads in [(preset, n) for preset in ("default", "paper") for n in (2, 1)]:
+    for _, preset, threads in product(range(3), ("default", "paper"), (2, 1)):
         options = "--device", "cpu", "--threads", threads, "--set", f"model.preset={preset}"
         command = "-m", "gsvm_gpu", "run", study, "--out", tmp_path / "out", *options
-        seconds[preset, threads] = min(best_seconds(lambda c=command: python(*c)) for _ in range(2))
-    peer = plain_seconds(json.loads((tmp_path / "out/run.json").read_text())["chosen"])
+        seconds[preset, threads] = min(
+            best_seconds(partial(python, *command)), seconds.get((preset, threads), np.inf)
+        )
+    chosen = json.loads((tmp_path / "out/run.json").read_text())["chosen"]
+    peer = plain_seconds(chosen)
     paper, default = seconds["paper", 1], seconds["default", 1]
     say(
         f"Wuhan, paper preset: {paper:.1f} s | plain: {peer:.0f} s | {peer / paper:.0f}x target 25x"
     )
+    with np.load(tmp_path / "out/model.npz") as model, limit_threads(1):
+        vectors, drivers = model["global.support_vectors_"].shape
+        floor = floors.scoring(OPEN_CELLS, vectors + chosen["bandwidth"], drivers).seconds()
+    say(f"Wuhan, paper preset: {paper / floor:.1f} times the floor of its maps alone")
     say(f"Wuhan, default: {default:.1f} s | {default / paper:.2f} of the paper's time, at most 2")
     for preset in ("paper", "default"):
         two = seconds[preset, 2]

@@ -129,3 +129,14 @@ def test_without_dask_the_extra_is_named(client, monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
     with pytest.raises(DeviceError, match="dask extra"), on_cluster(client.scheduler.address):
         pass
+
+
+@pytest.mark.parametrize("command", [["hindcast"], ["compare", "--model", "logistic"]])
+def test_other_commands_use_the_workers_too(client, study, tmp_path, command):
+    arguments = [*command, str(study), "--device", "cpu", "--runs", "4", "--out"]
+    before, address = tasks_run(client), client.scheduler.address
+    for more in ([tmp_path / "here"], [tmp_path / "there", "--scheduler", address]):
+        with pytest.raises(SystemExit, match="0"):
+            main([*arguments, *map(str, more)])
+    assert contents(tmp_path / "here") == contents(tmp_path / "there")
+    assert tasks_run(client) > before

@@ -6,6 +6,7 @@ from affine import Affine
 from rasterio.crs import CRS
 from sklearn import metrics
 
+import gsvm_gpu
 from gsvm_gpu.cli import main
 from gsvm_gpu.io.grid import Grid
 from gsvm_gpu.io.rasters import write_raster
@@ -117,3 +118,15 @@ def test_what_could_be_misread_is_refused(validate, given, message):
     code, out, errors = validate(**given)
     assert (code, out) == (2, "")
     assert message in errors
+
+
+def test_python_takes_names_of_files_and_gives_the_same(validate, tmp_path):
+    printed = validate("--json")[1]
+    maps = {name: str(tmp_path / f"{name}.tif") for name in ("start", "observed", "simulated")}
+    assert json.loads(json.dumps(gsvm_gpu.validate(**maps, urban=2).as_json())) == printed
+
+
+def test_maps_that_cannot_fit_in_memory_are_refused(validate, monkeypatch):
+    monkeypatch.setattr("gsvm_gpu.workflows.room.VALIDATING", 2**40)
+    code, _, errors = validate()
+    assert code == 2 and "1,200 cells need about" in errors

@@ -78,3 +78,15 @@ def test_cost_distances_equal_scikit_images(cells, size):
 def test_bad_arguments_are_refused(call):
     with pytest.raises(InputError):
         call()
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_cost_distances_across_tiles_equal_scikit_images(seed):
+    random = np.random.default_rng(seed)
+    shape = random.integers(60, 260, 2)
+    friction = random.choice([0, 0.1, 1, 30, np.inf], shape, p=[0.02, 0.2, 0.2, 0.18, 0.4])
+    sources = tuple(random.integers(shape, size=(3, 2)).T)
+    cells, friction[sources] = np.zeros(shape, bool), 1
+    cells[sources] = True
+    expected, _ = MCP_Geometric(friction).find_costs(np.argwhere(cells))
+    np.testing.assert_allclose(cost_distance(cells, friction), expected, rtol=1e-5)
