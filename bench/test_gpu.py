@@ -9,10 +9,10 @@ from bench.race import Peer
 from gsvm_gpu import GlobalSVM, LocalSVM
 from gsvm_gpu.backends import Backend
 from gsvm_gpu.backends.cuda import runtime
-from gsvm_gpu.backends.protocol.svm import Accuracy
+from gsvm_gpu.backends.protocol.svm import Accuracy, kernel_scale
 from gsvm_gpu.growth.moore import MooreAutomaton
 from gsvm_gpu.suitability.estimator import assign_folds
-from gsvm_gpu.suitability.global_svm import cross_validate, kernel_scale
+from gsvm_gpu.suitability.global_svm import cross_validate
 from gsvm_gpu.suitability.neighbourhoods import Neighbourhoods
 
 pytestmark = pytest.mark.skipif(bool(runtime.obstacle()), reason="needs a GPU")

@@ -1,13 +1,12 @@
 """One RBF SVM for the whole region."""
 
-import math
 from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gsvm_gpu.backends import Array, Backend, get_backend, to_host
-from gsvm_gpu.backends.protocol.svm import Accuracy, RbfModel
+from gsvm_gpu.backends.protocol.svm import Accuracy, RbfModel, kernel_scale
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.suitability.estimator import (
     Choices,
@@ -34,11 +33,6 @@ class CrossValidation(NamedTuple):
     rss: Floats
     sigmoids: Floats
     probabilities: Array
-
-
-def kernel_scale(gamma: Floats | float) -> Floats:
-    """The factor on features that turns exp(-gamma d^2) into 2^-d^2."""
-    return np.sqrt(np.asarray(gamma) * math.log2(math.e))
 
 
 def cross_validate(
@@ -134,7 +128,7 @@ class GlobalSVM(GrowthClassifier):
 
         # scikit-learn numbers the support vectors among the samples that have weight.
         used = np.flatnonzero(weights)
-        final = backend.svm.library_svc()(C=self.C_, gamma=self.gamma_, tol=self.tol)
+        final = backend.svm.final_svc(len(used))(C=self.C_, gamma=self.gamma_, tol=self.tol)
         final.fit(X[used], signs[used], sample_weight=weights[used])
         self.support_ = used[to_host(final.support_)]
         self.support_vectors_ = X[self.support_]

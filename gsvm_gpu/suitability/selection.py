@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from gsvm_gpu.backends import Array, get_backend
+from gsvm_gpu.backends.protocol.svm import kernel_scale
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.suitability.estimator import Choices, accuracy_for, assign_folds, choices
-from gsvm_gpu.suitability.global_svm import GlobalSVM, cross_validate, kernel_scale
+from gsvm_gpu.suitability.global_svm import GlobalSVM, cross_validate
 
 _VALUES_PER_BATCH = 2**25
 

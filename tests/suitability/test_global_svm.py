@@ -10,9 +10,8 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from gsvm_gpu import GlobalSVM
 from gsvm_gpu.backends.cuda import svm as cuda_svm
-from gsvm_gpu.backends.protocol.svm import Accuracy
+from gsvm_gpu.backends.protocol.svm import Accuracy, kernel_scale
 from gsvm_gpu.suitability.estimator import SolverCapWarning, assign_folds
-from gsvm_gpu.suitability.global_svm import kernel_scale
 from tests import references
 from tests.samples import growth_samples
 
@@ -99,10 +98,10 @@ def test_the_iteration_cap_is_reported():
 
 def test_cuml_makes_the_final_fit_where_it_is_installed(monkeypatch):
     monkeypatch.setattr(cuda_svm, "find_spec", lambda name: None)
-    assert cuda_svm.library_svc() is SVC
+    assert cuda_svm.final_svc(100) is SVC
     monkeypatch.setattr(cuda_svm, "find_spec", lambda name: name == "cuml")
     monkeypatch.setitem(sys.modules, "cuml.svm", SimpleNamespace(SVC=dict))
-    assert cuda_svm.library_svc() is dict
+    assert cuda_svm.final_svc(100) is dict
 
 
 @parametrize_with_checks(
@@ -113,3 +112,16 @@ def test_cuml_makes_the_final_fit_where_it_is_installed(monkeypatch):
 )
 def test_scikit_learn_conventions(estimator, check):
     check(estimator)
+
+
+@pytest.mark.parametrize(("tol", "within"), [(1e-3, 3e-3), (1e-7, 1e-4)])
+@pytest.mark.parametrize(("C", "gamma", "features"), [(1, 4, 4), (16, 32, 2), (0.01, 0.5, 20)])
+def test_the_final_fit_of_many_samples_equals_libsvms(monkeypatch, C, gamma, features, tol, within):
+    monkeypatch.setattr("gsvm_gpu.backends.cpu.svm._MOST_FOR_LIBSVM", 0)
+    X, y, _ = growth_samples(901, features)
+    weights = np.random.default_rng(0).choice([0, 0.5, 1, 3], len(X))
+    ours = GlobalSVM(C, gamma, cv=2, tol=tol, device="cpu").fit(X, y, weights)
+    theirs = SVC(C=C, gamma=gamma, tol=1e-8).fit(X, y, weights)
+    np.testing.assert_allclose(ours.decision_function(X), theirs.decision_function(X), atol=within)
+    assert abs(ours.dual_coef_.sum()) < 1e-9 and weights[ours.support_].all()
+    assert (np.sign(ours.dual_coef_[0]) == 2 * y[ours.support_] - 1).all()

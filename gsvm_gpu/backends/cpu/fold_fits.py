@@ -53,29 +53,37 @@ def solve_folds(
 
     def solve(problem: int) -> None:
         kernel, held_out = divmod(problem, folds)
-        working = _WorkingSet(
-            np.full(_WORKING_SET, _NOBODY, np.int32),
-            empty_dual(_WORKING_SET, real),
-            simd.aligned_zeros((features, _WORKING_SET), real),
-            simd.aligned_zeros((_WORKING_SET, _WORKING_SET), real),
-            simd.aligned_zeros(_WORKING_SET, real),
-            simd.aligned_zeros(padded.shape[2], real),
-        )
-        _solve(
-            padded[kernel],
-            signed_weights,
-            fold == held_out,
-            C,
-            accuracy.tol,
-            accuracy.max_iter,
-            empty_dual(samples, real),
-            working,
-            fits.margins[kernel],
-            fits.capped[kernel, held_out],
-        )
+        found = fits.margins[kernel], fits.capped[kernel, held_out]
+        solve_fold(padded[kernel], signed_weights, fold == held_out, C, accuracy, *found)
 
     map_threads(solve, range(kernels * folds))
     return fits
+
+
+def solve_fold(
+    points: Reals,
+    signed_weights: Reals,
+    held_out: NDArray[np.bool_],
+    C: Reals,
+    accuracy: Accuracy,
+    margins: Reals,
+    capped: NDArray[np.bool_],
+) -> tuple[Reals, float, int]:
+    """Fill `margins` and `capped`. Gives y a / C, the intercept and the steps, at the last C."""
+    real = accuracy.real
+    working = _WorkingSet(
+        np.full(_WORKING_SET, _NOBODY, np.int32),
+        empty_dual(_WORKING_SET, real),
+        simd.aligned_zeros((len(points), _WORKING_SET), real),
+        simd.aligned_zeros((_WORKING_SET, _WORKING_SET), real),
+        simd.aligned_zeros(_WORKING_SET, real),
+        simd.aligned_zeros(points.shape[1], real),
+    )
+    whole, limits = empty_dual(len(held_out), real), (accuracy.tol, accuracy.max_iter)
+    offset, steps = _solve(
+        points, signed_weights, held_out, C, *limits, whole, working, margins, capped
+    )
+    return whole.beta, offset, steps
 
 
 @inlined
@@ -160,11 +168,11 @@ def _solve(
     working: _WorkingSet,
     margins: Reals,
     capped: NDArray[np.bool_],
-) -> None:
+) -> tuple[float, int]:
     samples = len(held_out)
     for at in range(len(whole.beta)):
         place(whole, at, signed_weights[at] if at < samples and not held_out[at] else 0, 0)
-    half, last_inverse = 0, 0.0
+    half, last_inverse, offset, steps = 0, 0.0, 0.0, 0
     for which in range(len(C)):
         # Samples that take no part have a target of 0, so their slope is just -K beta.
         inverse = 1 / C[which]
@@ -185,3 +193,4 @@ def _solve(
         for at in range(samples):
             if held_out[at]:
                 margins[which, at] = offset - C[which] * whole.slope[at]
+    return offset, steps

@@ -1,14 +1,18 @@
 """The SVM primitives on the CPU."""
 
 from gsvm_gpu.backends.cpu.fold_fits import solve_folds
+from gsvm_gpu.backends.cpu.large_svc import LargeSVC
 from gsvm_gpu.backends.cpu.local_fits import solve_local
 from gsvm_gpu.backends.cpu.rbf import rbf_margins
 from gsvm_gpu.backends.cpu.sigmoids import fit_sigmoids
 
-__all__ = ["fit_sigmoids", "library_svc", "rbf_margins", "solve_folds", "solve_local"]
+__all__ = ["final_svc", "fit_sigmoids", "rbf_margins", "solve_folds", "solve_local"]
+
+# libsvm is the reference, but past this its one fit takes longer than our whole search.
+_MOST_FOR_LIBSVM = 5000
 
 
-def library_svc() -> type:
+def final_svc(samples: int) -> type:
     from sklearn.svm import SVC
 
-    return SVC
+    return SVC if samples <= _MOST_FOR_LIBSVM else LargeSVC

@@ -4,7 +4,7 @@ from importlib.util import find_spec
 
 import numpy as np
 
-from gsvm_gpu.backends import Array
+from gsvm_gpu.backends import Array, Backend
 from gsvm_gpu.backends.cuda import runtime
 from gsvm_gpu.backends.cuda.runtime import WARP, Defines, Program, blocks_for, c_type, launch
 from gsvm_gpu.backends.protocol.svm import (
@@ -169,9 +169,9 @@ def rbf_margins(X: Array, model: RbfModel) -> Array:
     return margins
 
 
-def library_svc() -> type:
-    if find_spec("cuml"):
-        from cuml.svm import SVC
-    else:
-        from sklearn.svm import SVC
+def final_svc(samples: int) -> type:
+    if not find_spec("cuml"):
+        return Backend("cpu").svm.final_svc(samples)
+    from cuml.svm import SVC
+
     return SVC

@@ -5,6 +5,7 @@ sum(a_i y_i) = 0. A sample's label and weight travel together, as the signed wei
 Values of C must rise, because each solution is the start of the next.
 """
 
+import math
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -17,6 +18,11 @@ MOST_NEWTON_STEPS = 60
 FARTHEST_POINT = 1e15
 # A working set is solved until its violation is this share of the whole problem's.
 WORKING_SET_PROGRESS = 0.1
+
+
+def kernel_scale(gamma: Array) -> Array:
+    """The factor on features that turns exp(-gamma d^2) into 2^-d^2."""
+    return np.sqrt(np.asarray(gamma) * math.log2(math.e))
 
 
 class Accuracy(NamedTuple):
@@ -89,5 +95,5 @@ class SvmPrimitives(Protocol):
     def rbf_margins(self, X: Array, model: RbfModel) -> Array:
         """Decision values, in the model's type, of float32 or float64 `X` (cells, features)."""
 
-    def library_svc(self) -> type:
-        """The SVC class that makes a final fit on this device."""
+    def final_svc(self, samples: int) -> type:
+        """The SVC class that makes a final fit to so many samples on this device."""
