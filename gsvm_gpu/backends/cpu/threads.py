@@ -28,6 +28,7 @@ Result = TypeVar("Result")
 _SPANS_PER_THREAD = 8
 _CELLS_AT_ONCE = 20_000_000
 _limit: ContextVar[int | None] = ContextVar("thread limit", default=None)
+_interrupted: ContextVar[list[BaseException]] = ContextVar("interrupted")
 _in_pool = threading.local()
 _FIRST_PROCESS = os.getpid()
 
@@ -71,15 +72,15 @@ def map_threads(
     Work may spread again. It then gets only the threads that are idle, so the limit still holds.
     """
     waiting, limit = deque(enumerate(items)), thread_count()
-    threads = min(limit, len(waiting), at_once or limit)
-    if threads <= 1:
+    threads, interrupted = min(limit, len(waiting), at_once or limit), _interrupted.get([])
+    if threads <= 1 and not interrupted:
         return [work(item) for _, item in waiting]
-    jobs, results = [work], dict[int, Result]()
-    errors: dict[int, BaseException] = {}
+    jobs, results, errors = [work], dict[int, Result](), dict[int, BaseException]()
 
     def take_turns() -> None:
         _limit.set(limit)
-        while not errors:
+        _interrupted.set(interrupted)
+        while not errors and not interrupted:
             try:
                 place, item = waiting.popleft()
             except IndexError:
@@ -91,15 +92,18 @@ def map_threads(
 
     # A thread of the pool must not wait for a turn in it, so it works too.
     nested, pool = hasattr(_in_pool, "member"), _pool(limit, os.getpid())
-    helpers = [pool.submit(copy_context().run, take_turns) for _ in range(threads - nested)]
+    helpers = []
     try:
+        for _ in range(threads - nested):
+            helpers.append(pool.submit(copy_context().run, take_turns))
         take_turns() if nested else wait(helpers)
+    except BaseException as error:  # Ctrl-C reaches only the outermost call.
+        interrupted.append(error)
     finally:
-        waiting.clear()
         wait([helper for helper in helpers if not helper.cancel()])
         jobs.clear()  # A cancelled helper stays queued for a while, and must hold no arrays.
-    if errors:
-        raise errors[min(errors)]
+    if interrupted or errors:
+        raise interrupted[0] if interrupted else errors[min(errors)]
     return [results.pop(place) for place in range(len(results))]
 
 

@@ -1,5 +1,6 @@
 import gc
 import multiprocessing
+import signal
 import threading
 import time
 import weakref
@@ -105,3 +106,17 @@ def test_a_forked_process_can_use_threads_and_write_rasters(tmp_path):
     child.join(30)
     child.kill()
     assert child.exitcode == 0
+
+
+def test_ctrl_c_stops_nested_work():
+    done = []
+
+    def step(item):
+        if item == 5:
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        time.sleep(0.005)
+        done.append(item)
+
+    with limit_threads(2), pytest.raises(KeyboardInterrupt):
+        together(lambda: map_threads(step, range(4000)), lambda: None)
+    assert len(done) < 2000
