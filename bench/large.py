@@ -1,6 +1,6 @@
 """Peak memory and time of whole commands on Wuhan, tiled to any size.
 
-python -m bench.large MILLIONS_OF_CELLS FOLDER [--threads N] [--work run|sleuth|sweep|validate]
+python -m bench.large MILLIONS_OF_CELLS FOLDER [--threads N] [--work KIND]
 """
 
 import argparse
@@ -15,7 +15,7 @@ import numpy as np
 import psutil
 import rasterio
 
-from gsvm_gpu import run, sweep, validate
+from gsvm_gpu import compare, run, sweep, validate
 from gsvm_gpu.growth.sleuth.settings import Coefficients
 from gsvm_gpu.progress import Listener, Record, listening
 from tests.cities import study_file
@@ -63,6 +63,8 @@ def work(kind, study, threads):
         made = {name: study.parent / f"run/{name}.tif" for name in ("suitability", "probability")}
         maps = {"earlier": earlier, "start": start, "observed": end, **made}
         validate(**maps, simulated=study.parent / "run/urban.tif", urban=4, threads=threads)
+    elif kind == "compare":
+        compare(study, out, ["logistic", "global_svm", "lgsvm"], **options)
     elif kind == "sweep":
         sweep(study, out, vary={"model.weight": [0.3, 0.7]}, **options)
     else:
@@ -77,7 +79,9 @@ def main():
     parser.add_argument("millions", type=float)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--threads", type=int)
-    parser.add_argument("--work", choices=["run", "sleuth", "sweep", "validate"], default="run")
+    parser.add_argument(
+        "--work", choices=["run", "sleuth", "sweep", "compare", "validate"], default="run"
+    )
     asked = parser.parse_args()
     side, folder = (
         round((asked.millions * 1e6) ** 0.5),

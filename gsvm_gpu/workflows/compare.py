@@ -23,6 +23,7 @@ from gsvm_gpu.validation.blocks import block_side_for
 from gsvm_gpu.validation.bootstrap import auc_intervals, figure_of_merit_intervals
 from gsvm_gpu.validation.roc import compare_rankings
 from gsvm_gpu.validation.scores import NO_CHANGE
+from gsvm_gpu.workflows import room
 from gsvm_gpu.workflows.features import change_between, momentum_at
 from gsvm_gpu.workflows.forecast import (
     Forecast,
@@ -107,6 +108,8 @@ def compare(
 
     with working(device, threads, scheduler) as (backend, heard):
         land, results = Landscape(load_study(study, asked)), _Results()
+        for each in studies.values():
+            land.under(each).require_room(backend, room.COMPARING + room.EACH_MODEL * len(studies))
         with staged(Path(out), inputs=land.inputs) as folder:
             demand = land.demand()
             with stage("Comparing", len(entries)) as advance:
@@ -178,20 +181,23 @@ def _trials(
 ) -> tuple[dict[str, Any], list[dict[str, Any]]]:
     """AUC and kappa in a period: for the model, and for each W if it is a blend."""
     trial = Trial(land, period, change_between(land, *period), backend, consensus=True)
-    fitted, by_weight = model.estimator, []
-    if isinstance(fitted, LGSVM):
-        parts = model.maps(
-            land,
-            model.drivers(land, period[0]),
-            trial.target.could_gain,
-            backend,
-            momentum_at(land, period[0], model.past_growth),
-            [fitted.local_, fitted.global_],
-        )
-        by_weight = [trial.kappa_and_auc(blend(w, *parts), model.rule) for w in DEFAULT_WEIGHT]
-        surface = blend(fitted.weight_, *parts)
-    surface = model.suitability(land, period[0], backend) if surface is None else surface
-    return trial.kappa_and_auc(surface, model.rule), by_weight
+    fitted = model.estimator
+    if not isinstance(fitted, LGSVM):
+        surface = model.suitability(land, period[0], backend) if surface is None else surface
+        return trial.kappa_and_auc(surface, model.rule), []
+    parts = model.maps(
+        land,
+        model.drivers(land, period[0]),
+        trial.target.could_gain,
+        backend,
+        momentum_at(land, period[0], model.past_growth),
+        [fitted.local_, fitted.global_],
+    )
+    weights = list(dict.fromkeys([*DEFAULT_WEIGHT, fitted.weight_]))
+    found = backend.overlapped(
+        lambda w: trial.kappa_and_auc(blend(w, *parts), model.rule), weights, land.grid.size
+    )
+    return found[weights.index(fitted.weight_)], found[: len(DEFAULT_WEIGHT)]
 
 
 def _score(land: Landscape, demand: Demand, results: _Results, notes: list[str]) -> Comparison:

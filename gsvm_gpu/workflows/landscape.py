@@ -68,10 +68,11 @@ class Landscape:
     def study_drivers(self) -> StudyDrivers:
         return StudyDrivers(self)
 
-    def require_room(self, backend: Backend, *, sweeping: bool = False) -> None:
+    def require_room(self, backend: Backend, more: int = 0) -> None:
+        """Refuse a run that, with `more` bytes a cell held beside it, would not fit in memory."""
         staged = self.study.simulate.automaton == "moore" or self.study.roads
         stages = len(self.stages()) if staged else 1
-        room.require_room(self.study, self.grid, stages, backend, sweeping=sweeping)
+        room.require_room(self.study, self.grid, stages, backend, more)
 
     def aligned(self, spec: LayerSpec, *, continuous: bool = False) -> Aligned:
         """Any layer on the grid, as `.values` and `.valid`. A `continuous` one is interpolated."""

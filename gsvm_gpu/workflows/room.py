@@ -6,15 +6,13 @@ from gsvm_gpu.io.room import require_memory
 from gsvm_gpu.io.study import Study
 
 PREPARING, VALIDATING = 12, 33
-_RUNNING, _ON_DEVICE = 30, 24
+SWEEPING, COMPARING, EACH_MODEL = 30, 15, 5  # Beyond what a run takes.
+_RUNNING, _ON_DEVICE, _SLEUTH = 30, 24, 22
 _EACH_STAGE = 8  # A further stage holds its surface twice, or a table of its roads.
-_SLEUTH, _SWEEPING = 22, 30
 
 
-def require_room(
-    study: Study, grid: Grid, stages: int, backend: Backend, *, sweeping: bool = False
-) -> None:
+def require_room(study: Study, grid: Grid, stages: int, backend: Backend, on_host: int = 0) -> None:
     more = _EACH_STAGE * (stages - 1) + _SLEUTH * (study.simulate.automaton == "sleuth")
     remedies = [f"raise simulate.update_every, which gives {stages} stages"] * (stages > 1)
-    require_memory(study.path, grid, _RUNNING + more + _SWEEPING * sweeping, remedies=remedies)
+    require_memory(study.path, grid, _RUNNING + more + on_host, remedies=remedies)
     require_memory(study.path, grid, _ON_DEVICE + more, backend, remedies)

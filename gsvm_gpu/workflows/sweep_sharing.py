@@ -20,6 +20,7 @@ from gsvm_gpu.io.resume import Checkpoints
 from gsvm_gpu.io.scratch import Bits
 from gsvm_gpu.io.study import Study
 from gsvm_gpu.io.study.sweep import Setting
+from gsvm_gpu.workflows import room
 from gsvm_gpu.workflows.features import change_between
 from gsvm_gpu.workflows.forecast import (
     Forecast,
@@ -134,7 +135,7 @@ class Preparer:
         """Find the faults that only the files show, such as a demand table that ends too soon."""
         try:
             land = self.landscape(setting)
-            land.require_room(self._backend, sweeping=True)
+            land.require_room(self._backend, room.SWEEPING)
             _ = land.excluded, land.incentive, land.zones
             if demand := demand_of(land):
                 quotas_and_zones(land, demand)
