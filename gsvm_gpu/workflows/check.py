@@ -17,12 +17,14 @@ from gsvm_gpu.io.study import LayerSpec, load_study
 from gsvm_gpu.io.study.layers import layers_in
 from gsvm_gpu.io.study.study import DISTANCE_TO_URBAN
 from gsvm_gpu.progress import Record, listening, stage
+from gsvm_gpu.workflows.features import WRONG_CLASS, driver_of_each_column
 from gsvm_gpu.workflows.landscape import Landscape
 from gsvm_gpu.workflows.study_drivers import MAX_DUMMIES
 
 _SAMPLE = 10_000
 _MUCH_EXCLUDED = 0.1
 _MUCH_LOST = 0.25
+_NOISE = "Much of the change may be classification noise."
 
 
 @dataclass(frozen=True)
@@ -144,7 +146,7 @@ def _describe_periods(landscape: Landscape, facts: StudyFacts) -> None:
         if (start, end) in used and lost > _MUCH_LOST * max(period.gained, 1):
             facts.warnings.append(
                 f"{lost:,} urban cells vanish in {start}-{end}, against {period.gained:,} gained. "
-                "Much of the change may be classification noise."
+                + (WRONG_CLASS if lost > period.gained else _NOISE)
             )
     if study.calibrate.period[1] > study.simulate.period[0]:
         facts.warnings.append(
@@ -208,10 +210,14 @@ def _separations(landscape: Landscape, start: int, end: int) -> dict[str, float 
     grew = np.arange(len(gained) + len(stayed)) < len(gained)
     distance = values[DISTANCE_TO_URBAN]
     # What follows from the start map alone cannot leak.
-    honest = {
-        name for name, spec in landscape.study_drivers.specs.items() if spec.of in ("urban", "land")
-    }
-    return {name: separation(values[name], grew, distance) for name in values if name not in honest}
+    specs = landscape.study_drivers.specs
+    drivers = dict(zip(stack.names, driver_of_each_column(stack), strict=True))
+    suspects = [
+        name
+        for name, driver in drivers.items()
+        if driver in specs and specs[driver].of not in ("urban", "land")
+    ]
+    return {name: separation(values[name], grew, distance) for name in suspects}
 
 
 def _sample(landscape: Landscape, cells: np.ndarray, about: int) -> np.ndarray:

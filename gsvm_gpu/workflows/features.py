@@ -12,6 +12,7 @@ from gsvm_gpu.io.study.study import DISTANCE_TO_URBAN
 from gsvm_gpu.validation.shapes import label_patches
 from gsvm_gpu.workflows.landscape import Landscape
 
+WRONG_CLASS = "Cities seldom shrink: check land.urban, and the years of the maps."
 # Sigmas are in cell widths.
 _DENSITIES = {"urban_density_near": 2, "urban_density_far": 16}
 _RATE_WEIGHTS: dict[float, float] = {2**step: 0.6**step for step in range(6)}

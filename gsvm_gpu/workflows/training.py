@@ -14,7 +14,13 @@ from gsvm_gpu.io.study.model import ModelSettings
 from gsvm_gpu.progress import note, stage
 from gsvm_gpu.report.content import SearchCurve
 from gsvm_gpu.suitability.sampling import draw_spaced_cells
-from gsvm_gpu.workflows.features import Change, change_between, driver_of_each_column, model_drivers
+from gsvm_gpu.workflows.features import (
+    WRONG_CLASS,
+    Change,
+    change_between,
+    driver_of_each_column,
+    model_drivers,
+)
 from gsvm_gpu.workflows.landscape import Landscape
 from gsvm_gpu.workflows.model import Columns, GrowthModel, Samples, fit_estimator
 
@@ -152,6 +158,10 @@ def _check_change(land: Landscape, change: Change) -> None:
             f"All {could_gain:,} cells that are open in {maps[first].path} are urban or nodata in "
             f"{maps[second].path}; a model also needs land that stayed open. Check land.urban, "
             "and that nodata is not the code for open land."
+        )
+    if change.lost is not None and (lost := np.count_nonzero(change.lost)) > gained:
+        note(
+            f"{lost:,} urban cells vanish in {first}-{second}, against {gained:,} gained. {WRONG_CLASS}"
         )
 
 

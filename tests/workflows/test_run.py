@@ -7,7 +7,7 @@ import rasterio
 import rasterio.shutil
 from sklearn.metrics import cohen_kappa_score, roc_auc_score
 
-from gsvm_gpu import run
+from gsvm_gpu import check, run
 from gsvm_gpu.errors import DeviceError, InputError, OutputError
 from gsvm_gpu.io.resume import sole_use
 from gsvm_gpu.io.study.model import Kind
@@ -339,3 +339,15 @@ def test_a_finished_run_frees_its_grids_at_once(study):
 def test_the_report_is_the_same_with_any_threads(study):
     pages = [go(study, str(threads), threads=threads).report.read_text() for threads in (1, 4)]
     assert pages[0].replace("(1 thread)", "(4 threads)") == pages[1]
+
+
+def test_a_class_that_shrinks_is_doubted_and_cover_is_no_leak(study):
+    swapped = read(study.parent / "land_2016.tif").data
+    swapped[swapped == Cover.GRASS] = Cover.CROPS  # Some gain, which cover alone gives away.
+    swapped[: len(swapped) // 2][swapped[: len(swapped) // 2] == Cover.CROPS] = Cover.FOREST
+    rewrite(study.parent / "land_2016.tif", swapped)
+    study.write_text(study.read_text().replace("urban = [5]", f"urban = [{Cover.CROPS}]"))
+    facts = check(study)
+    assert any("check land.urban" in each for each in facts.warnings)
+    assert not any(each.leaks for each in facts.drivers if each.name.startswith("cover"))
+    assert any("check land.urban" in each for each in go(study).record["notes"])
