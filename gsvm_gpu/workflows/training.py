@@ -160,9 +160,8 @@ def _check_change(land: Landscape, change: Change) -> None:
             "and that nodata is not the code for open land."
         )
     if change.lost is not None and (lost := np.count_nonzero(change.lost)) > gained:
-        note(
-            f"{lost:,} urban cells vanish in {first}-{second}, against {gained:,} gained. {WRONG_CLASS}"
-        )
+        vanished = f"{lost:,} urban cells vanish in {first}-{second}, against {gained:,} gained."
+        note(f"{vanished} {WRONG_CLASS}")
 
 
 def _check_samples(land: Landscape, samples: Samples) -> None:
