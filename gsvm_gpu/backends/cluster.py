@@ -38,7 +38,8 @@ _cluster: ContextVar[_Cluster | None] = ContextVar("cluster", default=None)
 class Shared(Generic[Result]):
     """A large input of many tasks, which receive `make(*arguments, backend)` in its place.
 
-    It is sent once, made once on each worker, and freed there when this object goes.
+    It is sent once, made once on each worker, and freed there when this object goes. Dask's
+    memory manager may free a worker's idle copy sooner, so `make` must be safe to repeat.
     """
 
     def __init__(self, make: Callable[..., Result], *arguments: Any) -> None:

@@ -35,7 +35,9 @@ def tasks_run(client):
     return sum(client.run(lambda dask_worker: dask_worker.state.executed_count).values())
 
 
-def test_a_shared_input_is_made_once_a_worker_and_results_keep_their_order(client):
+def test_a_shared_input_is_made_once_a_worker_and_results_keep_their_order(client, request):
+    client.amm.stop()  # Every two seconds, it drops the copies that no task is waiting for.
+    request.addfinalizer(client.amm.start)
     shared = Shared(mark)
     with on_cluster(client, "cpu"):
         tasks = ((number, shared) for number in range(40))

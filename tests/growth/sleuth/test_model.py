@@ -44,6 +44,17 @@ def test_osm_is_the_product_of_its_factors_and_survives_flat_land(model):
         assert 0 < scores["osm"] == pytest.approx(np.prod([scores[name] for name in names]))
 
 
+def test_leaving_out_the_measures_changes_no_cell_or_count(model):
+    full, quick = (
+        model.predict([20] * 5, stop=max(LAYERS["urban"]) + 6, runs=7, measure=measure)
+        for measure in (True, False)
+    )
+    assert full.times.any() and np.array_equal(full.times, quick.times)
+    assert quick.yearly.mean and set(quick.yearly.mean) < set(full.yearly.mean)
+    for name, counts in quick.yearly.mean.items():
+        assert np.array_equal(counts, full.yearly.mean[name])
+
+
 def test_the_grid_finds_its_best_sets(model, monkeypatch):
     monkeypatch.setattr(cpu_sleuth, "batch_size", lambda world: 14)
     ranges = [range(1, 100, 45)] * 3 + [range(50, 51), range(1, 101, 99)]
