@@ -1,41 +1,35 @@
 """Compiling inner loops, and keeping their machine code between runs."""
 
 import hashlib
+import inspect
+import re
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numba
-from numba.core import caching, event
+from numba.core import event
 
 from gsvm_gpu.progress import announce
 
+_BACKENDS = Path(__file__).parents[1]
+_HELPER_IMPORT = re.compile(
+    rb"^from gsvm_gpu\.backends\.(cpu|protocol)(?:\.(\w+) import|\simport (\(.*?\)|[^\n]*))",
+    re.MULTILINE | re.DOTALL,
+)
+
 
 @cache
-def _shared_sources() -> str:
-    """A digest of the helpers and constants that a loop may have compiled into it."""
-    backends, digest = Path(__file__).parents[1], hashlib.sha256()
-    for path in sorted([*backends.glob("cpu/*.py"), *backends.glob("protocol/*.py")]):
-        digest.update(path.read_bytes())
-    return digest.hexdigest()
-
-
-def _watching_helpers(locator: type) -> type:
-    """Numba watches only a loop's own file, so an update of a helper would leave stale code."""
-
-    def stamp(self: Any) -> tuple[Any, str]:
-        return locator.get_source_stamp(self), _shared_sources()  # type: ignore[attr-defined]
-
-    return type(locator.__name__, (locator,), {"get_source_stamp": stamp})
-
-
-class _Places(caching.CompileResultCacheImpl):
-    _locator_classes = tuple(map(_watching_helpers, caching.CacheImpl._locator_classes))
-
-
-class _Cache(caching.FunctionCache):
-    _impl_class = _Places
+def _source_digest(module: Path) -> str:
+    """A digest of a module and of every helper module that its loops may have compiled in."""
+    source = module.read_bytes()
+    digest = hashlib.sha256(source)
+    for package, submodule, names in _HELPER_IMPORT.findall(source):
+        for name in re.findall(r"\w+", (submodule or names).decode()):
+            if (helper := _BACKENDS / package.decode() / f"{name}.py").exists():
+                digest.update(_source_digest(helper).encode())
+    return digest.hexdigest()[:12]
 
 
 class _Announcer(event.Listener):
@@ -53,15 +47,17 @@ event.register("numba:compile", _Announcer())
 
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a loop that Python calls, or that allocates. The machine code is kept on disk."""
-    loop = numba.njit(nogil=True, error_model="numpy")(function)
+    # Numba watches only a loop's own file, but names its cache after the loop. With the digest in
+    # that name, machine code from other sources can never be loaded.
+    function.__qualname__ += f"_{_source_digest(Path(inspect.getfile(function)))}"
     try:
-        loop._cache = _Cache(function)
+        return numba.njit(nogil=True, error_model="numpy", cache=True)(function)
     except RuntimeError:  # Neither the package nor the home folder can be written to.
         _Announcer.message = (
             "Compiling for this processor. To do that only once, set NUMBA_CACHE_DIR to a folder "
             "that you can write to."
         )
-    return loop
+        return numba.njit(nogil=True, error_model="numpy")(function)
 
 
 def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
