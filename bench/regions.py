@@ -8,7 +8,7 @@ from affine import Affine
 from rasterio.crs import CRS
 
 from gsvm_gpu.drivers.density import kernel_density
-from gsvm_gpu.io.grid import Grid
+from gsvm_gpu.grids.grid import Grid
 from gsvm_gpu.io.rasters import write_raster
 from gsvm_gpu.io.sleuth_scenario import COEFFICIENT_KEYS
 

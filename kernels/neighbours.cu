@@ -1,5 +1,5 @@
 // Nearest sites in map space: the twin of backends/cpu/neighbours.py, which explains the method.
-// Needs given (the type of X), FEATURES, THREADS, SPAN, SLACK and MOST_HALVINGS.
+// Needs given (the type of X), FEATURES, THREADS, SPAN, SLACK and MAX_HALVINGS.
 
 // Unfused, so that equal distances are equal on every device.
 __device__ inline double squared_distance(double2 a, double2 b) {
@@ -33,7 +33,7 @@ struct Disc {
         for (int at = threadIdx.x; at < from.length; at += THREADS)
             far = max(far, squared_distance(sites[from[at]], centre));
         far = sqrt(block_reduce(far, Most())) * SLACK;
-        for (int halving = 0; halving < MOST_HALVINGS && far - near > spread / 4; ++halving) {
+        for (int halving = 0; halving < MAX_HALVINGS && far - near > spread / 4; ++halving) {
             const double middle = (near + far) / 2;
             int within = 0;
             for (int at = threadIdx.x; at < from.length; at += THREADS)

@@ -1,5 +1,5 @@
 // Platt sigmoids by Newton's method, one a block: the twin of backends/cpu/sigmoids.py.
-// Needs real and MOST_STEPS.
+// Needs real and MAX_STEPS.
 
 constexpr real LOG2_E = 1.4426950408889634;
 
@@ -24,7 +24,7 @@ extern "C" __global__ void fit_sigmoids(const real* margins, const real* signed_
 
     real a = 0, b = log(all / (positive * high + negative * low) - 1);
     real step_a = 0, step_b = 0, promise = 1e30;
-    for (int step = 0; step < MOST_STEPS; ++step) {
+    for (int step = 0; step < MAX_STEPS; ++step) {
         real by_a = 0, by_b = 0, aa = 0, ab = 0, bb = 0;
         for (int at = threadIdx.x; at < samples; at += blockDim.x) {
             const real x = f[at] - mean, weight = max(signs[at], -signs[at]);

@@ -14,6 +14,8 @@ from gsvm_gpu.backends.cuda import runtime
 from gsvm_gpu.errors import DeviceError, InputError
 
 if TYPE_CHECKING:
+    from gsvm_gpu.backends.protocol.filters import FilterPrimitives
+    from gsvm_gpu.backends.protocol.measures import MeasurePrimitives
     from gsvm_gpu.backends.protocol.moore import MoorePrimitives
     from gsvm_gpu.backends.protocol.neighbours import NeighbourPrimitives
     from gsvm_gpu.backends.protocol.simweight import SimWeightPrimitives
@@ -42,6 +44,15 @@ class Backend:
     def free_bytes(self) -> int:
         """Memory on this device that a batch may take."""
         return self._topic("device").free_bytes()
+
+    def window_cells(self, cached: int) -> int:
+        """Cells to work on at once, given that `cached` of them fit a CPU core's cache."""
+        return self._topic("device").window_cells(cached)
+
+    @property
+    def streams(self) -> int | None:
+        """How many threads can keep this device busy, or None for as many as are allowed."""
+        return self._topic("device").STREAMS
 
     def asarray(self, array: Array, dtype: DTypeLike | None = None) -> Array:
         """`array` on this device and C-contiguous, copied only if it must be."""
@@ -76,12 +87,25 @@ class Backend:
     def sleuth(self) -> SleuthPrimitives:
         return self._topic("sleuth")
 
+    @property
+    def filters(self) -> FilterPrimitives:
+        return self._topic("filters")
+
+    @property
+    def measures(self) -> MeasurePrimitives:
+        return self._topic("measures")
+
     def _topic(self, topic: str) -> Any:
         return import_module(f"{__name__}.{self.name}.{topic}")
 
 
 def is_on_gpu(array: Array) -> bool:
     return hasattr(array, "__cuda_array_interface__")
+
+
+def backend_of(*arrays: Array) -> Backend:
+    """The GPU if any of `arrays` lies there, and else the CPU."""
+    return Backend("cuda" if any(map(is_on_gpu, arrays)) else "cpu")
 
 
 def to_host(array: Array) -> NDArray[Any]:

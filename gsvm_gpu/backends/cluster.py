@@ -23,7 +23,7 @@ Scheduler = Any
 """An address such as "tcp://10.0.0.5:8786", a `distributed.Client`, or None."""
 
 _TASKS_PER_SLOT = 3
-_MOST_FEEDING_THREADS = 32
+_MAX_FEEDING_THREADS = 32
 
 
 @dataclass(frozen=True)
@@ -174,7 +174,7 @@ def call(work: Callable[..., Result], *task: Any, backend: Backend) -> Result:
 
 def map_calls(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
     """`map_threads` for work that makes a `call`, with enough threads to keep a cluster busy."""
-    feeders = min(2 * slots(), _MOST_FEEDING_THREADS) if _cluster.get() else None
+    feeders = min(2 * slots(), _MAX_FEEDING_THREADS) if _cluster.get() else None
     with limit_threads(feeders):
         return map_threads(work, items)
 
@@ -184,7 +184,7 @@ def _perform(work: Callable[..., Result], task: Iterable[Any], backend: Backend)
 
 
 @dataclass(frozen=True)
-class _Errand:
+class _Task:
     """Keeps arguments from Dask, which would search them for the names of its own tasks."""
 
     work: Callable[..., Any]
@@ -195,10 +195,10 @@ class _Errand:
 def _submit(cluster: _Cluster, work: Callable[..., Any], task: tuple[Any, ...]) -> Any:
     own = {at: each for at, each in enumerate(task) if not isinstance(each, Shared)}
     sent = [each.sent_to(cluster.client) for each in task if isinstance(each, Shared)]
-    return cluster.client.submit(_gsvm, _Errand(work, own, cluster.backend), *sent, pure=False)
+    return cluster.client.submit(_gsvm, _Task(work, own, cluster.backend), *sent, pure=False)
 
 
-def _gsvm(errand: _Errand, *shared: Shared) -> Any:
+def _gsvm(errand: _Task, *shared: Shared) -> Any:
     """What a worker runs. Dask's dashboard shows it by this name."""
     task = list(shared)
     for at, each in errand.own.items():

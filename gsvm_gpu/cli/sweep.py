@@ -6,7 +6,7 @@ import typer
 
 from gsvm_gpu.cli import _options as option
 
-_MOST_ROWS = 30
+_MAX_ROWS = 30
 
 Precision = Annotated[
     float | None,
@@ -32,8 +32,8 @@ def sweep(
 
     with showing_progress():
         result = workflow.sweep(study, out, precision=precision, **options)
-    print(table(*settings_table(result.keys, result.settings[:_MOST_ROWS])))
-    if len(result.settings) > _MOST_ROWS:
+    print(table(*settings_table(result.keys, result.settings[:_MAX_ROWS])))
+    if len(result.settings) > _MAX_ROWS:
         print(f"All {len(result.settings):,} settings are in {out / 'settings.csv'}.")
     print(f"Runs: {result.table}")
     print(f"Report: {result.report}")

@@ -7,9 +7,9 @@ import numpy as np
 
 from gsvm_gpu.backends.cpu.compiling import compiled
 from gsvm_gpu.backends.cpu.threads import map_threads
-from gsvm_gpu.drivers.checks import as_grid, as_mask
-from gsvm_gpu.drivers.layer import strips
 from gsvm_gpu.errors import InputError
+from gsvm_gpu.grids.checks import as_grid, as_mask
+from gsvm_gpu.grids.layer import strips
 
 MAX_CLASSES = 65_535
 

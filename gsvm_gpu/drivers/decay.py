@@ -6,8 +6,8 @@ import numpy as np
 from scipy import fft
 
 from gsvm_gpu.backends.cpu.threads import map_threads
-from gsvm_gpu.drivers.checks import CellSize, as_cell_size, as_grid
-from gsvm_gpu.drivers.layer import strips
+from gsvm_gpu.grids.checks import CellSize, as_cell_size, as_grid
+from gsvm_gpu.grids.layer import strips
 
 _REACH = 10  # Radii. Beyond lies 0.05% of the decay's weight.
 _TILE = 4096

@@ -6,8 +6,8 @@ import numpy as np
 
 from gsvm_gpu.backends.cpu.compiling import compiled
 from gsvm_gpu.backends.cpu.threads import for_spans, map_threads
-from gsvm_gpu.drivers.checks import CellSize, as_cell_size, as_grid
-from gsvm_gpu.drivers.layer import strips
+from gsvm_gpu.grids.checks import CellSize, as_cell_size, as_grid
+from gsvm_gpu.grids.layer import strips
 
 _REACH = 4.0  # Standard deviations, as in SciPy.
 _HALF_REACH = 4.5

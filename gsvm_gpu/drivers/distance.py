@@ -9,8 +9,8 @@ import numpy as np
 
 from gsvm_gpu.backends.cpu.compiling import compiled, inlined
 from gsvm_gpu.backends.cpu.threads import for_spans
-from gsvm_gpu.drivers.checks import CellSize, as_cell_size, as_mask
 from gsvm_gpu.errors import InputError
+from gsvm_gpu.grids.checks import CellSize, as_cell_size, as_mask
 
 
 def distance_to(features: np.ndarray, cell_size: CellSize = 1.0) -> np.ndarray:

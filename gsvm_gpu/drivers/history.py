@@ -6,8 +6,8 @@ from itertools import product
 import numpy as np
 
 from gsvm_gpu.backends.cpu.threads import overlapped
-from gsvm_gpu.drivers.checks import CellSize
 from gsvm_gpu.drivers.density import DensityLayer
+from gsvm_gpu.grids.checks import CellSize
 
 
 class GrowthRate:

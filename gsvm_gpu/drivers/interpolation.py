@@ -5,9 +5,9 @@ from scipy.spatial import KDTree
 
 from gsvm_gpu.backends.cpu.compiling import compiled
 from gsvm_gpu.backends.cpu.threads import map_threads
-from gsvm_gpu.drivers.checks import CellSize, as_cell_size, as_grid
-from gsvm_gpu.drivers.layer import strips
 from gsvm_gpu.errors import InputError
+from gsvm_gpu.grids.checks import CellSize, as_cell_size, as_grid
+from gsvm_gpu.grids.layer import strips
 
 _TILE = 16
 

@@ -6,8 +6,8 @@ from functools import cached_property, reduce
 import numpy as np
 
 from gsvm_gpu.backends.cpu.threads import map_threads
-from gsvm_gpu.drivers.layer import ArrayLayer, Layer, strips
 from gsvm_gpu.errors import InputError
+from gsvm_gpu.grids.layer import ArrayLayer, Layer, strips
 
 
 class DriverStack:

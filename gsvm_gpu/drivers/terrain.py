@@ -3,8 +3,8 @@
 import numpy as np
 
 from gsvm_gpu.backends.cpu.threads import map_threads
-from gsvm_gpu.drivers.checks import CellSize, as_cell_size, as_grid
-from gsvm_gpu.drivers.layer import strips
+from gsvm_gpu.grids.checks import CellSize, as_cell_size, as_grid
+from gsvm_gpu.grids.layer import strips
 
 
 def slope(elevation: np.ndarray, cell_size: CellSize = 1.0) -> np.ndarray:

@@ -5,8 +5,8 @@ import heapq
 import numpy as np
 
 from gsvm_gpu.backends.cpu.compiling import compiled, inlined
-from gsvm_gpu.drivers.checks import CellSize, as_cell_size, as_grid, as_mask
 from gsvm_gpu.errors import InputError
+from gsvm_gpu.grids.checks import CellSize, as_cell_size, as_grid, as_mask
 
 _TILE = 64
 

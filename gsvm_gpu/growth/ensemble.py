@@ -28,22 +28,22 @@ class Ensemble:
     runs: int
     cells: Integers
     """Flat indices, rising."""
-    times: Integers
+    counts: Integers
     """In how many runs each develops."""
     step_sum: Integers
     """The sum, over those runs, of the step in which it does."""
-    singles: Sequence[Development] = ()
+    saved_runs: Sequence[Development] = ()
 
     def probability(self) -> NDArray[np.float32]:
         """The share of runs that develop each cell."""
         grid = np.zeros(self.shape, np.float32)
-        grid.reshape(-1)[self.cells] = np.divide(self.times, self.runs, dtype=np.float32)
+        grid.reshape(-1)[self.cells] = np.divide(self.counts, self.runs, dtype=np.float32)
         return grid
 
     def above(self, share: float) -> Development:
         """The cells that at least `share` of the runs develop, each in its mean step."""
-        chosen = self.times / self.runs >= share
-        steps = np.rint(self.step_sum[chosen] / self.times[chosen]).astype(np.int64)
+        chosen = self.counts / self.runs >= share
+        steps = np.rint(self.step_sum[chosen] / self.counts[chosen]).astype(np.int64)
         return Development(self.cells[chosen], steps)
 
     def forecast(
@@ -58,10 +58,10 @@ class Ensemble:
         surface = np.ravel(suitability)
 
         def rarity(among: Integers) -> NDArray:
-            return self.runs - self.times[among]
+            return self.runs - self.counts[among]
 
         def mean_step(among: Integers) -> NDArray:
-            return self.step_sum[among] / self.times[among]
+            return self.step_sum[among] / self.counts[among]
 
         tie_rules: tuple[Key, ...] = (
             lambda among: -surface[self.cells[among]],

@@ -13,10 +13,10 @@ from gsvm_gpu.growth.ensemble import Development, Ensemble, Integers
 from gsvm_gpu.progress import stage
 
 NEIGHBOURS = 24
-MOST_ZONES = 2**16
+MAX_ZONES = 2**16
 LIMITS = {"alpha": 10, "strength": 4, "reach": NEIGHBOURS, "parcel": 1000}
-_MOST_STEPS = 1000
-_MOST_CELLS = 2**32 - 2**20
+_MAX_STEPS = 1000
+_MAX_CELLS = 2**32 - 2**20
 # Devices treat subnormal numbers differently, so no positive score is allowed near them.
 _LEAST_SUITABILITY, _LEAST_CROWDING = 1e-20, 1e-12
 _BATCH_SHARE_OF_MEMORY = 0.01
@@ -71,7 +71,7 @@ class MooreAutomaton:
         self._backend = backend = get_backend(device)
         urban = backend.asarray(urban, bool)
         self.shape: tuple[int, int] = urban.shape
-        if urban.ndim != 2 or urban.size > _MOST_CELLS:
+        if urban.ndim != 2 or urban.size > _MAX_CELLS:
             raise InputError(f"urban has the shape {self.shape}; expected a grid under 2^32 cells.")
         self._length = (urban.size // SEGMENT + 2) * SEGMENT
         is_open = self._grid("can_develop", can_develop, bool) & ~urban
@@ -152,10 +152,8 @@ class MooreAutomaton:
                 f"demand is {demand}; expected a whole number of cells, 0 or more, for each step"
                 + f" and each of {zones} zones." * (zones > 1)
             )
-        if quotas.shape[-2] > _MOST_STEPS:
-            raise InputError(
-                f"demand has {quotas.shape[-2]:,} steps; the limit is {_MOST_STEPS:,}."
-            )
+        if quotas.shape[-2] > _MAX_STEPS:
+            raise InputError(f"demand has {quotas.shape[-2]:,} steps; the limit is {_MAX_STEPS:,}.")
         quotas = np.minimum(quotas, self._open_cells).astype(np.int64)
         return np.broadcast_to(quotas, (runs, *quotas.shape[-2:]))
 
@@ -172,7 +170,7 @@ class MooreAutomaton:
         keep: int = 0,
     ) -> Ensemble:
         """Sum `runs` runs, keeping the first `keep` whole. See `grow` for the rest."""
-        backend, singles = self._backend, list[Development]()
+        backend, saved_runs = self._backend, list[Development]()
         times, step_sum = (backend.xp.zeros(np.prod(self.shape), np.uint32) for _ in range(2))
         with stage("Simulating", runs) as advance:
             for batch in self.grow(
@@ -185,10 +183,10 @@ class MooreAutomaton:
                 stage_of_step=stage_of_step,
             ):
                 backend.moore.tally(batch, times, step_sum)
-                for run in range(min(keep - len(singles), len(batch.ends))):
-                    singles.append(single_run(batch, run))
+                for run in range(min(keep - len(saved_runs), len(batch.ends))):
+                    saved_runs.append(single_run(batch, run))
                 advance(len(batch.ends))
-        return Ensemble(self.shape, runs, *reached(backend, times, step_sum), singles)
+        return Ensemble(self.shape, runs, *reached(backend, times, step_sum), saved_runs)
 
 
 def window_counts(marked: Array, radius: int) -> Array:

@@ -10,7 +10,7 @@ from rasterio.crs import CRS
 from rasterio.warp import transform, transform_bounds
 
 from gsvm_gpu.errors import InputError
-from gsvm_gpu.io.grid import Grid, crs_name, describe_extent
+from gsvm_gpu.grids.grid import Grid, crs_name, describe_extent
 
 _DRIFT = 0.05  # Cells by which two lattices of "the same" cell size may part across the grid.
 _UNSEEN = 1e-3  # Cells of offset that are rounding, and not worth a word.

@@ -7,7 +7,7 @@ import numpy as np
 
 from gsvm_gpu.drivers.classes import count_classes, has_code, number_classes
 from gsvm_gpu.errors import InputError
-from gsvm_gpu.io.grid import Grid
+from gsvm_gpu.grids.grid import Grid
 from gsvm_gpu.io.rasters import Aligned, read_marks, read_raster
 from gsvm_gpu.io.study.layers import LayerSpec
 

@@ -11,7 +11,7 @@ import numpy as np
 from gsvm_gpu.errors import InputError
 
 FORMAT_VERSION = 1
-_MOST_BYTES = 2**31
+_MAX_BYTES = 2**31
 _LARGEST = float(np.finfo(np.float32).max)
 
 
@@ -23,7 +23,7 @@ def read_model_file(path: Path) -> tuple[str, dict[str, np.ndarray]]:
     """The header as JSON text, and the arrays, each of them finite float64."""
     try:
         with zipfile.ZipFile(path) as archive:
-            if sum(member.file_size for member in archive.infolist()) > _MOST_BYTES:
+            if sum(member.file_size for member in archive.infolist()) > _MAX_BYTES:
                 raise ValueError("it unpacks to over 2 GiB")
         with np.load(path, allow_pickle=False) as stored:
             version = int(stored["format_version"])

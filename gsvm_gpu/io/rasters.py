@@ -20,15 +20,15 @@ from rasterio.windows import Window
 
 from gsvm_gpu.backends.cpu.threads import library_threads
 from gsvm_gpu.errors import InputError, OutputError
+from gsvm_gpu.grids.grid import Grid
 from gsvm_gpu.io.alignment import Shift, Warp, plan_alignment
-from gsvm_gpu.io.grid import Grid
 from gsvm_gpu.io.offline import open_raster
 from gsvm_gpu.io.study.layers import LayerSpec
 from gsvm_gpu.progress import note
 
 MAX_CELLS = 4_000_000_000
 MAX_SIDE = 1_000_000
-_MOST_PARTS = 32
+_MAX_PARTS = 32
 _STRIP_CELLS = 1 << 22
 _LARGEST_VALUE = 1e38  # Beyond it lie the nodata values of float32, declared or not.
 _COG = {
@@ -109,7 +109,7 @@ def read_marks(spec: LayerSpec, grid: Grid, mark: Callable[[np.ndarray], np.ndar
             for place, block, present in _shifted(dataset, band, nodata, plan, grid):
                 marks[place] = mark(block) * present
         else:
-            parts = math.ceil(min(math.sqrt(plan.fineness) - 0.01, _MOST_PARTS)) or 1
+            parts = math.ceil(min(math.sqrt(plan.fineness) - 0.01, _MAX_PARTS)) or 1
             a, b, c, d, e, f = grid.transform[:6]
             shape = grid.shape[0] * parts, grid.shape[1] * parts
             fine = Grid(shape, Affine(a / parts, b / parts, c, d / parts, e / parts, f), grid.crs)

@@ -22,7 +22,7 @@ _FORMAT = 1
 
 
 @contextmanager
-def sole_use(out: Path) -> Iterator[None]:
+def lock_directory(out: Path) -> Iterator[None]:
     """Refuse a folder that another process is working in. A killed process holds nothing."""
     with leaving_no_empty(out):
         lock = FileLock(out / _LOCK, blocking=False)
@@ -95,7 +95,7 @@ def resuming(out: Path, job: Any) -> Iterator[Checkpoints]:
     """
     folder = out / WORK_FOLDER
     checkpoints = Checkpoints(folder, job)
-    with sole_use(out), kept_on_failure(out):
+    with lock_directory(out), kept_on_failure(out):
         try:
             shutil.rmtree(checkpoints.scratch, ignore_errors=True)
             checkpoints.scratch.mkdir(parents=True)

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from gsvm_gpu.drivers.layer import ArrayLayer, Layer
 from gsvm_gpu.errors import OutputError
+from gsvm_gpu.grids.layer import ArrayLayer, Layer
 
 _HELD_BYTES = 16 << 20
 
 
-def shelve(values: np.ndarray) -> Layer:
+def spill_to_disk(values: np.ndarray) -> Layer:
     """A layer of `values`: in memory if small, else in a temporary file that goes when it does."""
     return ArrayLayer(values) if values.nbytes <= _HELD_BYTES else _Spilled(values)
 
@@ -44,7 +44,7 @@ class _Spilled:
         return values
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return shelve, (self.read(slice(None)),)
+        return spill_to_disk, (self.read(slice(None)),)
 
 
 class Bits:

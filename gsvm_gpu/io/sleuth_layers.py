@@ -14,10 +14,10 @@ from PIL import Image
 
 from gsvm_gpu.drivers.distance import fill_gaps
 from gsvm_gpu.errors import InputError
+from gsvm_gpu.grids.grid import Grid
 from gsvm_gpu.growth.sleuth.settings import LONGEST_SIDE
-from gsvm_gpu.io.grid import Grid
+from gsvm_gpu.io.memory import check_memory
 from gsvm_gpu.io.rasters import read_grid, read_raster
-from gsvm_gpu.io.room import require_memory
 from gsvm_gpu.io.sleuth_scenario import Line, Scenario
 from gsvm_gpu.io.study.layers import LayerSpec
 from gsvm_gpu.progress import note
@@ -50,7 +50,7 @@ def read_layers(scenario: Scenario) -> ScenarioLayers:
     lines = [*urban.values(), *roads.values(), slope, excluded, *backgrounds]
     files = {line: scenario.file(line) for line in lines}
     grid = _common_grid(files)
-    require_memory(scenario.path, grid, CALIBRATING + _EACH_ROAD_LAYER * len(roads))
+    check_memory(scenario.path, grid, CALIBRATING + _EACH_ROAD_LAYER * len(roads))
     exists, closed = np.ones(grid.shape, bool), np.zeros(grid.shape, bool)
 
     def read(line: Line) -> NDArray[Any]:

@@ -9,8 +9,8 @@ from pathlib import Path
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.growth.sleuth.settings import (
     LIMITS,
-    MOST_RUNS,
-    MOST_YEARS,
+    MAX_RUNS,
+    MAX_YEARS,
     Coefficients,
     Ranges,
     Rules,
@@ -18,7 +18,7 @@ from gsvm_gpu.growth.sleuth.settings import (
 )
 from gsvm_gpu.progress import note
 
-MOST_BYTES = 1 << 20
+MAX_BYTES = 1 << 20
 COEFFICIENT_KEYS = ("DIFFUSION", "BREED", "SPREAD", "SLOPE", "ROAD")
 _RULE_KEYS = {name: name.upper().replace("GRAVITY", "GRAV") for name in LIMITS}
 # SLEUTH-3r's additions, and the values at which they change nothing.
@@ -177,7 +177,7 @@ class Scenario:
 
     @property
     def runs(self) -> int:
-        return self.line("MONTE_CARLO_ITERATIONS").whole(1, MOST_RUNS)
+        return self.line("MONTE_CARLO_ITERATIONS").whole(1, MAX_RUNS)
 
     @property
     def seed(self) -> int:
@@ -215,7 +215,7 @@ class Scenario:
         start = line.whole(0, 9999)
         if start > last:
             raise line.unexpected(f"{last} or earlier, the year of the last urban map")
-        return start, self.line("PREDICTION_STOP_DATE").whole(start + 1, start + MOST_YEARS)
+        return start, self.line("PREDICTION_STOP_DATE").whole(start + 1, start + MAX_YEARS)
 
     @property
     def logs_coefficients(self) -> bool:
@@ -244,10 +244,10 @@ class Scenario:
 def _read(path: Path) -> str:
     try:
         with path.open(encoding="utf-8-sig", errors="surrogateescape") as file:
-            text = file.read(MOST_BYTES + 1)
+            text = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise InputError(f"Cannot read the scenario {path}: {error.strerror}.") from error
-    if len(text) > MOST_BYTES or "\0" in text:
+    if len(text) > MAX_BYTES or "\0" in text:
         raise InputError(
             f"{path} is not a scenario file; expected under 1 MB of text, saved as UTF-8 or ASCII."
         )

@@ -15,8 +15,8 @@ from rasterio._err import CPLE_BaseError
 from rasterio.features import rasterize
 
 from gsvm_gpu.errors import InputError
+from gsvm_gpu.grids.grid import Grid, crs_name
 from gsvm_gpu.io.alignment import require_overlap
-from gsvm_gpu.io.grid import Grid, crs_name
 from gsvm_gpu.io.offline import ignoring
 from gsvm_gpu.io.rasters import Aligned, parse_crs
 from gsvm_gpu.io.study.layers import LayerSpec

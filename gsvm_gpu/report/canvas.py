@@ -13,7 +13,7 @@ from gsvm_gpu.report import colours
 from gsvm_gpu.report.pieces import Piece, Width
 from gsvm_gpu.report.wording import brief
 
-MOST_PIXELS = 1000
+MAX_PIXELS = 1000
 _SHADES = 33
 _BAND_CELLS = 1 << 19
 
@@ -51,7 +51,7 @@ class Canvas:
         exists: np.ndarray,
         cell_size: tuple[float, float] | None,
         *,
-        most_pixels: int = MOST_PIXELS,
+        most_pixels: int = MAX_PIXELS,
     ) -> None:
         self.grid_shape, self._cell_size = exists.shape, cell_size
         used = [np.flatnonzero(exists.any(axis=axis)) for axis in (1, 0)]

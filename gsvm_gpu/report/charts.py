@@ -16,7 +16,7 @@ from gsvm_gpu.report.wording import brief, number
 
 # The plotting area within a drawing of 440 by 330.
 LEFT, RIGHT, TOP, BOTTOM = 68, 418, 12, 284
-_MOST_DOTS = 30
+_MAX_DOTS = 30
 
 
 @dataclass(frozen=True)
@@ -146,7 +146,7 @@ def line_chart(
         else:
             colour = colours.SERIES[order % len(colours.SERIES)]
             dashes = colours.DASHES[order % len(colours.DASHES)]
-            shown_dots = corners if dots and len(corners) <= _MOST_DOTS else []
+            shown_dots = corners if dots and len(corners) <= _MAX_DOTS else []
             strokes.append(Stroke(line.name, path, shown_dots, colour, dashes, 2.2))
     place = across.place(marked)
     return LineChart(

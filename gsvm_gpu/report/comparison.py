@@ -13,7 +13,7 @@ from gsvm_gpu.validation.bootstrap import Interval
 from gsvm_gpu.validation.roc import DelongTest
 from gsvm_gpu.validation.scores import NO_CHANGE, DensityScores, MapScores
 
-_MOST_LINES = 6
+_MAX_LINES = 6
 _BY_PERIOD = {
     "AUC_calibration": "AUC, calibration",
     "AUC_validation": "AUC, validation",
@@ -105,7 +105,7 @@ def _sections(found: Comparison, best: str) -> Iterator[Section]:
         "DeLong's test takes cells as independent, and is too sure. The 95% intervals resample "
         "blocks of land, and are the better guide.",
     )
-    leading = [name for name in ranked if name in found.models][: _MOST_LINES - 2]
+    leading = [name for name in ranked if name in found.models][: _MAX_LINES - 2]
     shown = {_label(n): ranked[n] for n in ranked if n in leading or n in RIVALS}
     sleuths = {n: each for n, each in ranked.items() if n not in (*found.models, *RIVALS)}
     yield Section("The leading models", [skill.roc_chart(shown), skill.resolution_chart(shown)])

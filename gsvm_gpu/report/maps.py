@@ -7,19 +7,19 @@ import numpy as np
 
 from gsvm_gpu.backends.cpu.threads import map_threads
 from gsvm_gpu.report import colours
-from gsvm_gpu.report.canvas import MOST_PIXELS, Canvas, Map, Painting, Ramp, Window, to_png
+from gsvm_gpu.report.canvas import MAX_PIXELS, Canvas, Map, Painting, Ramp, Window, to_png
 from gsvm_gpu.report.content import ReportContent
 
-_MOST_FRAMES = 30
+_MAX_FRAMES = 30
 _SMALL_MAP_PIXELS = 480
-_MOST_COEFFICIENT_MAPS = 24
+_MAX_COEFFICIENT_MAPS = 24
 _CLIPPED = 0.02  # A few extreme values would leave the rest of a map one colour.
 
 
 class Atlas:
     """Draws a run's maps over one background. A map whose input is missing is None."""
 
-    def __init__(self, content: ReportContent, most_pixels: int = MOST_PIXELS) -> None:
+    def __init__(self, content: ReportContent, most_pixels: int = MAX_PIXELS) -> None:
         self._run = run = content
         size = (run.cell_height or run.cell_size, run.cell_size) if run.cell_size else None
         self.canvas = canvas = Canvas(run.exists, size, most_pixels=most_pixels)
@@ -87,7 +87,7 @@ class Atlas:
         start, end = self._run.simulation_period
         elapsed = self.canvas.total(lambda w: (self._run.year[w] - start) * self.is_new(w))
         year = start + np.rint(elapsed / np.maximum(self.canvas.count(self.is_new), 1))
-        every = -(-(end - start) // _MOST_FRAMES)
+        every = -(-(end - start) // _MAX_FRAMES)
         stops = [*range(start + every, end, every), end]
         shades = colours.steps(colours.TIME, len(stops))
 
@@ -186,7 +186,7 @@ class Atlas:
             return painting.finish(local.names[driver], width="quarter")
 
         strength = np.abs(np.nan_to_num(local.values)).mean(axis=0)
-        return map_threads(draw, np.argsort(-strength, kind="stable")[:_MOST_COEFFICIENT_MAPS])
+        return map_threads(draw, np.argsort(-strength, kind="stable")[:_MAX_COEFFICIENT_MAPS])
 
     def is_new(self, w: Window) -> np.ndarray:
         start, end = self._run.simulation_period

@@ -15,7 +15,7 @@ from gsvm_gpu.report.pieces import Notes, Section, Table, write_page
 from gsvm_gpu.report.wording import period
 
 _BAND_ROWS = 256
-_MOST_OPEN_ROWS = 20
+_MAX_OPEN_ROWS = 20
 
 
 def write_report(path: Path, content: ReportContent) -> None:
@@ -111,7 +111,7 @@ def _growth_chart(run: ReportContent, atlas: Atlas) -> LineChart:
 def _settings_tables(settings: Mapping[str, Any]) -> Iterator[Table]:
     """One table of the short entries, and a folded one for each long group."""
     groups = {key: list(_flattened({key: value})) for key, value in settings.items()}
-    long = [key for key, rows in groups.items() if len(rows) > _MOST_OPEN_ROWS]
+    long = [key for key, rows in groups.items() if len(rows) > _MAX_OPEN_ROWS]
     if rows := [row for key, rows in groups.items() if key not in long for row in rows]:
         yield Table(columns=[], rows=rows, prose=True)
     for key in long:

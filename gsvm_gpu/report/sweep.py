@@ -15,8 +15,8 @@ from gsvm_gpu.report.wording import brief, number
 
 Row = Mapping[str, Any]
 
-_MOST_ROWS = 200
-_MOST_ROWS_UNFOLDED = 30
+_MAX_ROWS = 200
+_MAX_ROWS_UNFOLDED = 30
 _RESULTS = {
     "probability_map": "Where growth goes",
     "mean_figure_of_merit": "The figure of merit",
@@ -69,7 +69,7 @@ def write_sweep_page(
     is_forecast: bool,
     notes: Sequence[str],
 ) -> None:
-    columns, cells = settings_table(keys, rows[:_MOST_ROWS])
+    columns, cells = settings_table(keys, rows[:_MAX_ROWS])
     caption = "The standard error is that of a typical new cell's probability."
     if "figure_of_merit" in rows[0]:
         caption += (
@@ -78,10 +78,10 @@ def write_sweep_page(
             else " The model learnt from years that it simulates, so the scores are a fit."
         )
     table = Table(
-        title="Settings" if len(rows) <= _MOST_ROWS else f"The first {_MOST_ROWS} settings",
+        title="Settings" if len(rows) <= _MAX_ROWS else f"The first {_MAX_ROWS} settings",
         columns=columns,
         rows=cells,
-        folded=len(rows) > _MOST_ROWS_UNFOLDED,
+        folded=len(rows) > _MAX_ROWS_UNFOLDED,
         caption=caption,
     )
     charts = [bars(of, title=_RESULTS[result]) for result, of in importance.items()]
@@ -163,9 +163,9 @@ def _growth(pooled: Pooled) -> list[Piece]:
         columns=["Zone", "Mean", "2.5%", "Median", "97.5%"],
         rows=[
             [row["zone"], round(row["mean"]), row["low"], row["median"], row["high"]]
-            for row in zones[:_MOST_ROWS]
+            for row in zones[:_MAX_ROWS]
         ],
-        folded=len(zones) > _MOST_ROWS_UNFOLDED,
+        folded=len(zones) > _MAX_ROWS_UNFOLDED,
         caption="95% of the runs lie between the two ends. growth.csv has every zone and year.",
         width="half",
     )

@@ -19,8 +19,8 @@ from gsvm_gpu.progress import note
 Floats = NDArray[np.float64]
 Choices = float | Sequence[float]
 
-MOST_SAMPLES = 200_000
-MOST_FEATURES = 256
+MAX_SAMPLES = 200_000
+MAX_FEATURES = 256
 
 
 class SolverCapWarning(GsvmWarning, ConvergenceWarning):
@@ -75,10 +75,10 @@ class GrowthClassifier(ClassifierMixin, BaseEstimator):
                 f"Only binary classification is supported. y holds {len(self.classes_)} "
                 f"class{'es' * (len(self.classes_) > 1)}; expected growth and no growth."
             )
-        if len(X) > MOST_SAMPLES or X.shape[1] > MOST_FEATURES:
+        if len(X) > MAX_SAMPLES or X.shape[1] > MAX_FEATURES:
             raise InputError(
                 f"X has {len(X):,} samples of {X.shape[1]:,} features; the limit is "
-                f"{MOST_SAMPLES:,} of {MOST_FEATURES}. Draw fewer."
+                f"{MAX_SAMPLES:,} of {MAX_FEATURES}. Draw fewer."
             )
         return X, 2.0 * second - 1
 

@@ -24,7 +24,7 @@ from gsvm_gpu.suitability.estimator import (
 DEFAULT_C = (0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0)
 DEFAULT_GAMMA = (0.5, 2.0, 8.0, 32.0, 128.0)
 DEFAULT_MAX_ITER = 10_000_000
-_MOST_EXPANDED = 160
+_MAX_EXPANDED = 160
 
 
 class CrossValidation(NamedTuple):
@@ -157,7 +157,7 @@ class GlobalSVM(GrowthClassifier):
         vectors, weights = (self.support_vectors_[order] - centre) * scale, weights[order]
         # Expanding the squared distance is quicker, but loses digits as the vectors grow.
         lengths = (vectors**2).sum(axis=1)
-        expanded = bool((lengths * np.maximum(np.abs(weights), 4) <= _MOST_EXPANDED).all())
+        expanded = bool((lengths * np.maximum(np.abs(weights), 4) <= _MAX_EXPANDED).all())
         if expanded:
             vectors, weights = 2 * vectors, weights * 2**-lengths
         model = RbfModel(

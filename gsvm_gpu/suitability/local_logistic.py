@@ -13,7 +13,7 @@ from gsvm_gpu.suitability.local_search import LocalClassifier, Models, Solver
 from gsvm_gpu.suitability.neighbourhoods import DEFAULT_BANDWIDTH
 
 _VALUES_PER_BATCH = 2**20
-_MOST_STEPS = 200
+_MAX_STEPS = 200
 # A step that moves no log odds by more than this leaves an error of about its square.
 _LAST_STEP = 1e-3
 
@@ -64,7 +64,7 @@ class LocalLogistic(LocalClassifier):
         _, capped, fits = self._search(backend, (X, signs, coords), choices("C", self.C), solver)
         if capped:
             warnings.warn(
-                f"{capped:,} of {fits:,} logistic fits had not converged after {_MOST_STEPS} "
+                f"{capped:,} of {fits:,} logistic fits had not converged after {_MAX_STEPS} "
                 "steps. Scale the features to 0..1, or lower C.",
                 SolverCapWarning,
                 stacklevel=2,
@@ -109,7 +109,7 @@ def _minimise(xp: Any, rows: Array, weights: Array, ridge: float, planes: Array)
     penalty[-1] = 0
     active, diagonal = xp.arange(len(planes)), xp.arange(width)
     margins = (planes[:, None] @ rows)[:, 0]
-    for _ in range(_MOST_STEPS):
+    for _ in range(_MAX_STEPS):
         odds = xp.exp(xp.clip(margins, -200, 200))
         wrong = 1 / (1 + odds)
         pull = weights * wrong

@@ -7,12 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gsvm_gpu.backends import Array, Backend
-from gsvm_gpu.backends.protocol.svm import MOST_NEIGHBOURS
+from gsvm_gpu.backends.protocol.svm import MAX_NEIGHBOURS
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.suitability.estimator import Choices, Floats, check_coords, choices
 
 DEFAULT_BANDWIDTH = (20, 40, 80, 160, 320)
-_MOST_PAIRS = 400_000_000
+_MAX_PAIRS = 400_000_000
 
 
 class Neighbourhoods:
@@ -23,10 +23,10 @@ class Neighbourhoods:
         wanted = choices("bandwidth", bandwidth, whole=True)
         self.bandwidths: NDArray[np.int64] = np.unique(np.minimum(wanted, others)).astype(np.int64)
         widest = int(self.bandwidths[-1])
-        if widest > MOST_NEIGHBOURS or widest * len(signs) > _MOST_PAIRS:
+        if widest > MAX_NEIGHBOURS or widest * len(signs) > _MAX_PAIRS:
             raise InputError(
                 f"bandwidth is {widest:,} with {len(signs):,} samples; the limit is "
-                f"{MOST_NEIGHBOURS:,}, and {_MOST_PAIRS:,} for their product. Lower it."
+                f"{MAX_NEIGHBOURS:,}, and {_MAX_PAIRS:,} for their product. Lower it."
             )
         self._backend = backend
         self.sites = check_coords(backend, coords, len(signs))

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from gsvm_gpu.backends.cpu.compiling import compiled
 from gsvm_gpu.errors import InputError
 
-MOST_CLASSES = 255
+MAX_CLASSES = 255
 _CHUNK = 1 << 17
 
 
@@ -74,7 +74,7 @@ def class_maps(
     arrays, inside = aligned(maps, where, grid=grid)
     if all(array.dtype == bool for array in arrays):
         return [array.view(np.uint8) for array in arrays], inside, np.arange(2)
-    codes, known = np.zeros(MOST_CLASSES, np.int64), 0
+    codes, known = np.zeros(MAX_CLASSES, np.int64), 0
     indexed = [np.zeros(inside.shape, np.uint8) for _ in arrays]
     for name, array, out in zip(maps, arrays, indexed, strict=True):
         for part in chunks(array.size):
@@ -84,9 +84,9 @@ def class_maps(
             if values.dtype.kind == "f" and (broken := keep & (whole != values)).any():
                 raise InputError(f"{name} holds {values[broken][0]}; expected whole class codes.")
             known = _index(whole, keep, codes, known, out.reshape(-1)[part])
-            if known > MOST_CLASSES:
+            if known > MAX_CLASSES:
                 raise InputError(
-                    f"{name} brings the number of classes past {MOST_CLASSES}; expected a map "
+                    f"{name} brings the number of classes past {MAX_CLASSES}; expected a map "
                     f"of land classes."
                 )
     return indexed, inside, codes[:known]

@@ -6,20 +6,20 @@ import numpy as np
 
 from gsvm_gpu.errors import InputError
 
-MOST_BLOCKS = 1 << 14
+MAX_BLOCKS = 1 << 14
 _USUAL_BLOCKS = 200
 
 
 def block_side_for(inside: np.ndarray, asked: int | None = None) -> int:
     """The side asked for, or one at which the counted cells would fill about 200 blocks."""
-    least = max(1, math.isqrt(inside.size // MOST_BLOCKS))
-    while block_count(inside.shape, least) > MOST_BLOCKS:
+    least = max(1, math.isqrt(inside.size // MAX_BLOCKS))
+    while block_count(inside.shape, least) > MAX_BLOCKS:
         least += 1
     if asked is None:
         return max(math.isqrt(np.count_nonzero(inside) // _USUAL_BLOCKS), 2 * least)
     if asked < least:
         raise InputError(
-            f"block_side is {asked}; expected {least} or more, which gives at most {MOST_BLOCKS} "
+            f"block_side is {asked}; expected {least} or more, which gives at most {MAX_BLOCKS} "
             f"blocks on this grid."
         )
     return asked

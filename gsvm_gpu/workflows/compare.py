@@ -10,7 +10,7 @@ import numpy as np
 from gsvm_gpu.backends import Backend
 from gsvm_gpu.backends.cluster import Scheduler
 from gsvm_gpu.errors import InputError
-from gsvm_gpu.growth.demand import Demand
+from gsvm_gpu.grids.demand import Demand
 from gsvm_gpu.io.results import write_csv, write_json
 from gsvm_gpu.io.staging import staged
 from gsvm_gpu.io.study import load_study

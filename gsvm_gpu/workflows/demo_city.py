@@ -7,13 +7,13 @@ from affine import Affine
 from rasterio.crs import CRS
 
 from gsvm_gpu.errors import InputError
-from gsvm_gpu.io.grid import Grid
+from gsvm_gpu.grids.grid import Grid
 from gsvm_gpu.io.rasters import write_raster
 from gsvm_gpu.io.staging import staged
 from gsvm_gpu.workflows import demo_landscape as demo
 
 STUDY_NAME = "demo_city.toml"
-_LEAST_SIDE, _MOST_SIDE = 30, 2000
+_LEAST_SIDE, _MAX_SIDE = 30, 2000
 
 
 def write_demo(folder: Path | str, *, seed: int = 0, size: tuple[int, int] = (300, 360)) -> Path:
@@ -22,8 +22,8 @@ def write_demo(folder: Path | str, *, seed: int = 0, size: tuple[int, int] = (30
     The maps are land_YEAR.tif and roads_YEAR.tif for 2000, 2008, 2016 and 2024, elevation.tif,
     slope.tif and park.tif. One seed and size always give the same city.
     """
-    if not _LEAST_SIDE <= min(size) <= max(size) <= _MOST_SIDE:
-        raise InputError(f"size is {size}; expected {_LEAST_SIDE} to {_MOST_SIDE} cells a side.")
+    if not _LEAST_SIDE <= min(size) <= max(size) <= _MAX_SIDE:
+        raise InputError(f"size is {size}; expected {_LEAST_SIDE} to {_MAX_SIDE} cells a side.")
     city = demo.invent_city(size, seed)
     transform = Affine(demo.CELL_METRES, 0, 500_000, 0, -demo.CELL_METRES, 5_000_000)
     grid = Grid(size, transform, CRS.from_epsg(32633))

@@ -10,12 +10,12 @@ from gsvm_gpu.drivers.decay import density_distance
 from gsvm_gpu.drivers.density import kernel_density
 from gsvm_gpu.drivers.distance import distance_to, fill_gaps
 from gsvm_gpu.drivers.interpolation import dasymetric, idw
-from gsvm_gpu.drivers.layer import Layer
 from gsvm_gpu.drivers.terrain import slope
 from gsvm_gpu.drivers.travel import cost_distance
 from gsvm_gpu.errors import InputError
+from gsvm_gpu.grids.grid import Grid
+from gsvm_gpu.grids.layer import Layer
 from gsvm_gpu.growth.roads import LEVELS
-from gsvm_gpu.io.grid import Grid
 from gsvm_gpu.io.layers import read_areas, read_chosen, read_features, read_layer
 from gsvm_gpu.io.study import LayerSpec
 from gsvm_gpu.io.study.drivers import DriverSpec

@@ -52,7 +52,7 @@ def self_test(device: str) -> Iterator[Check]:
         yield "Moore automaton", moore.simulate(surface, [40, 40], rule, runs=3).probability(), 0
         sleuth = Sleuth({2000: urban}, device=on)
         grown = sleuth.predict(Coefficients(20, 20, 20, 20, 20), stop=2004, runs=2, seed=0)
-        yield "SLEUTH", grown.times.astype(float), 0
+        yield "SLEUTH", grown.counts.astype(float), 0
 
     for (name, theirs, tolerance), (_, expected, _) in zip(
         answers(device), answers("cpu"), strict=True

@@ -14,7 +14,7 @@ from gsvm_gpu.workflows.landscape import Landscape
 from gsvm_gpu.workflows.model import GrowthModel
 
 _MAP_SIDE = 400
-_MOST_SHUFFLED = 4000
+_MAX_SHUFFLED = 4000
 _CURVES = {
     "bandwidth": ("Bandwidth of the local models", "Neighbours"),
     "weight": ("W: the nearest to 0.5 within a standard error of the best", "W"),
@@ -98,7 +98,7 @@ def _searches(estimator: Any) -> Iterator[SearchCurve | SearchGrid]:
 
 def importance(model: GrowthModel, backend: Backend) -> dict[str, float]:
     random = np.random.default_rng(model.seed)
-    samples = model.samples[random.permutation(len(model.samples.grew))[:_MOST_SHUFFLED]]
+    samples = model.samples[random.permutation(len(model.samples.grew))[:_MAX_SHUFFLED]]
 
     def error(shuffled: list[int]) -> float:
         values = samples.values.copy()

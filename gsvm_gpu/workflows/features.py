@@ -6,8 +6,8 @@ import numpy as np
 
 from gsvm_gpu.drivers.density import DensityLayer
 from gsvm_gpu.drivers.history import GrowthRate
-from gsvm_gpu.drivers.layer import Dummy, Layer
 from gsvm_gpu.drivers.stack import DriverStack
+from gsvm_gpu.grids.layer import Dummy, Layer
 from gsvm_gpu.io.study.study import DISTANCE_TO_URBAN
 from gsvm_gpu.validation.shapes import label_patches
 from gsvm_gpu.workflows.landscape import Landscape

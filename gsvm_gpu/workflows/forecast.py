@@ -11,7 +11,7 @@ import numpy as np
 from gsvm_gpu.backends import Backend
 from gsvm_gpu.drivers.distance import distance_to
 from gsvm_gpu.errors import InputError
-from gsvm_gpu.growth.demand import Demand
+from gsvm_gpu.grids.demand import Demand
 from gsvm_gpu.growth.ensemble import Development, Ensemble
 from gsvm_gpu.io.study import Study
 from gsvm_gpu.io.study.sleuth import GivenCoefficients
@@ -79,7 +79,7 @@ class Forecast:
         return year
 
     def single_runs(self, count: int) -> Iterator[np.ndarray]:
-        return map(self.urban, self.ensemble.singles[:count])
+        return map(self.urban, self.ensemble.saved_runs[:count])
 
     def scores(self) -> Scores | None:
         """Every measure, if the study has a map of the last year."""
@@ -190,8 +190,8 @@ def _with_sleuth(
     result = forecast_with_sleuth(
         land, guide, backend=backend, seed=settings.seed, runs=settings.runs, work=work
     )
-    cells = np.flatnonzero(result.times)
-    totals = result.times.flat[cells], result.step_sum.flat[cells]
+    cells = np.flatnonzero(result.counts)
+    totals = result.counts.flat[cells], result.step_sum.flat[cells]
     ensemble = Ensemble(land.grid.shape, result.runs, cells, *totals)
     forecast = sleuth_consensus(land, learnt, demand, guide, ensemble, result.cutoff)
     return replace(forecast, roads=result.roads, sleuth=result.summary, growth_rule=result.rule)

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from gsvm_gpu.drivers.classes import count_classes, has_code
-from gsvm_gpu.drivers.layer import Layer
 from gsvm_gpu.errors import InputError
-from gsvm_gpu.io.grid import Grid, describe_extent
+from gsvm_gpu.grids.grid import Grid, describe_extent
+from gsvm_gpu.grids.layer import Layer
 from gsvm_gpu.io.rasters import read_raster
-from gsvm_gpu.io.scratch import Bits, shelve
+from gsvm_gpu.io.scratch import Bits, spill_to_disk
 from gsvm_gpu.io.study import LayerSpec
 from gsvm_gpu.io.tables import list_codes
 from gsvm_gpu.progress import note
@@ -85,4 +85,6 @@ def read_land_map(
     values = (
         layer.values.astype(compact) if compact.itemsize < layer.values.itemsize else layer.values
     )
-    return LandMap(shelve(values), Bits(exists), Bits(urban), counts, layer.origin, layer.alignment)
+    return LandMap(
+        spill_to_disk(values), Bits(exists), Bits(urban), counts, layer.origin, layer.alignment
+    )

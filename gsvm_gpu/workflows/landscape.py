@@ -12,11 +12,11 @@ from gsvm_gpu.drivers.classes import has_code
 from gsvm_gpu.drivers.distance import buffer
 from gsvm_gpu.drivers.stack import DriverStack
 from gsvm_gpu.errors import InputError
-from gsvm_gpu.growth.demand import Demand
+from gsvm_gpu.grids.demand import Demand
 from gsvm_gpu.io.companions import data_files
 from gsvm_gpu.io.layers import Areas, read_areas, read_chosen, read_layer
+from gsvm_gpu.io.memory import check_memory
 from gsvm_gpu.io.rasters import Aligned, read_grid
-from gsvm_gpu.io.room import require_memory
 from gsvm_gpu.io.scratch import Bits
 from gsvm_gpu.io.study import LayerSpec, Study
 from gsvm_gpu.progress import note
@@ -42,7 +42,7 @@ class Landscape:
         self.years = tuple(study.land.maps)
         first = study.land.maps[self.years[0]]
         self.grid = read_grid(first)
-        require_memory(first.path, self.grid, room.PREPARING)
+        check_memory(first.path, self.grid, room.PREPARING)
         note_scale(first, self.grid)
         self.once = Latest()
 

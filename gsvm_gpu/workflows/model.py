@@ -10,9 +10,9 @@ from sklearn.base import clone
 
 from gsvm_gpu.backends import Array, Backend, to_host
 from gsvm_gpu.backends.cluster import Shared, as_it_is, call, map_calls
-from gsvm_gpu.drivers.layer import Layer
 from gsvm_gpu.drivers.stack import DriverStack
 from gsvm_gpu.errors import InputError
+from gsvm_gpu.grids.layer import Layer
 from gsvm_gpu.growth.moore import MooreRule
 from gsvm_gpu.io.study.study import COVER
 from gsvm_gpu.progress import note, stage

@@ -7,9 +7,9 @@ import numpy as np
 from gsvm_gpu.backends import Backend
 from gsvm_gpu.drivers.stack import DriverStack
 from gsvm_gpu.errors import InputError
-from gsvm_gpu.growth.demand import Demand
+from gsvm_gpu.grids.demand import Demand
 from gsvm_gpu.growth.ensemble import Development, Ensemble
-from gsvm_gpu.growth.moore import MOST_ZONES, MooreAutomaton
+from gsvm_gpu.growth.moore import MAX_ZONES, MooreAutomaton
 from gsvm_gpu.progress import stage
 from gsvm_gpu.workflows.features import momentum_at
 from gsvm_gpu.workflows.landscape import Landscape
@@ -22,10 +22,10 @@ def quotas_and_zones(land: Landscape, demand: Demand) -> tuple[np.ndarray, np.nd
     """Cells for each year and zone, and the grid of zones. Zone 0, outside them all, gets none."""
     if demand.by_zone is None or not land.zones:
         return demand.yearly[:, None], None
-    if len(demand.zones) >= MOST_ZONES:
+    if len(demand.zones) >= MAX_ZONES:
         raise InputError(
             f"{land.study.path}: there are {len(demand.zones):,} zones; the limit is "
-            f"{MOST_ZONES - 1:,}. Merge some."
+            f"{MAX_ZONES - 1:,}. Merge some."
         )
     quotas = np.pad(demand.by_zone.T, ((0, 0), (1, 0)))
     return quotas[:, : int(land.zones.index.max()) + 1], land.zones.index

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from gsvm_gpu.drivers.classes import has_code
-from gsvm_gpu.drivers.layer import Layer
 from gsvm_gpu.errors import InputError
+from gsvm_gpu.grids.layer import Layer
 from gsvm_gpu.growth.roads import LEVELS, MAIN, RoadWorks, grow_roads, measure_works
 from gsvm_gpu.io.layers import raster_codes, read_chosen, read_features
 from gsvm_gpu.io.rasters import read_marks
-from gsvm_gpu.io.scratch import shelve
+from gsvm_gpu.io.scratch import spill_to_disk
 from gsvm_gpu.io.study import LayerSpec
 from gsvm_gpu.io.study.roads import RoadSettings
 from gsvm_gpu.io.tables import match_key
@@ -100,7 +100,7 @@ class RoadNetwork:
                     f"{spec.path} has no road on the grid. Check the values of main, first and "
                     "second under [roads]."
                 )
-            return shelve(roads)
+            return spill_to_disk(roads)
 
         return self._landscape.once(("roads", date), None, read).read(slice(None))
 
@@ -135,6 +135,6 @@ class RoadNetwork:
         land, spec = self._landscape, self._settings.elevation
         if not spec:
             return None
-        return land.once("road elevation", None, lambda: shelve(land.filled(spec))).read(
+        return land.once("road elevation", None, lambda: spill_to_disk(land.filled(spec))).read(
             slice(None)
         )

@@ -12,10 +12,10 @@ import numpy as np
 from gsvm_gpu.backends import Backend
 from gsvm_gpu.backends.cluster import Scheduler
 from gsvm_gpu.backends.cpu.threads import overlapped, together
-from gsvm_gpu.growth.demand import Demand
+from gsvm_gpu.grids.demand import Demand
 from gsvm_gpu.io.rasters import write_raster
 from gsvm_gpu.io.results import write_json
-from gsvm_gpu.io.resume import sole_use
+from gsvm_gpu.io.resume import lock_directory
 from gsvm_gpu.io.staging import staged
 from gsvm_gpu.io.study import load_study
 from gsvm_gpu.progress import Record, stage
@@ -69,7 +69,7 @@ def run(
     out, checked = Path(out), load_study(study, asked)
     with working(device, threads, scheduler) as (backend, heard):
         land, work = Landscape(checked), out / _CALIBRATION_FOLDER
-        with sole_use(out):
+        with lock_directory(out):
             with staged(out, inputs=land.inputs, replaces=_RESULTS) as folder:
                 inputs, demand = _read(land, backend)
                 forecast = simulate(land, calibrate(land, backend), demand, backend, work)
@@ -153,7 +153,7 @@ def forecast_maps(forecast: Forecast) -> dict[str, Callable[[], np.ndarray]]:
     for name, grid in ("predicted_roads", forecast.roads), ("growth_rule", forecast.growth_rule):
         if grid is not None:
             maps[f"{name}.tif"] = grid.copy
-    saved = forecast.ensemble.singles[: forecast.land.study.simulate.save_runs]
+    saved = forecast.ensemble.saved_runs[: forecast.land.study.simulate.save_runs]
     for number, single in enumerate(saved, 1):
         maps[f"runs/run_{number:0{max(3, len(str(len(saved))))}}.tif"] = partial(
             forecast.urban, single

@@ -8,11 +8,11 @@ import numpy as np
 from gsvm_gpu.backends.cpu.compiling import compiled
 from gsvm_gpu.backends.cpu.philox import philox
 from gsvm_gpu.backends.cpu.threads import map_threads
-from gsvm_gpu.drivers.checks import CellSize, as_cell_size, as_mask
 from gsvm_gpu.drivers.density import kernel_density
 from gsvm_gpu.drivers.distance import distance_to
 from gsvm_gpu.drivers.history import GrowthRate
-from gsvm_gpu.drivers.layer import strips
+from gsvm_gpu.grids.checks import CellSize, as_cell_size, as_mask
+from gsvm_gpu.grids.layer import strips
 from gsvm_gpu.validation.agreement import (
     agreement_from_counts,
     change_agreement_from_counts,

@@ -15,9 +15,9 @@ from gsvm_gpu.growth.sleuth.forecast import DEFAULT_CUTOFF, Cutoff, Forecast, ch
 from gsvm_gpu.growth.sleuth.model import Calibration, Sleuth
 from gsvm_gpu.growth.sleuth.scores import FEWEST_CONTROL_YEARS, choose_score
 from gsvm_gpu.growth.sleuth.settings import Coefficients
+from gsvm_gpu.io.memory import check_memory
 from gsvm_gpu.io.rasters import write_raster
-from gsvm_gpu.io.resume import kept_on_failure, sole_use
-from gsvm_gpu.io.room import require_memory
+from gsvm_gpu.io.resume import kept_on_failure, lock_directory
 from gsvm_gpu.io.sleuth_layers import MAPPING, read_layers, read_suitability
 from gsvm_gpu.io.sleuth_logs import (
     CALIBRATION_FILE,
@@ -107,7 +107,7 @@ class ScenarioJob:
             "history": self.scenario.logs_coefficients,
         }
         kept = journal_path(self.out, self.model, settings)
-        with sole_use(self.out), kept_on_failure(self.out):
+        with lock_directory(self.out), kept_on_failure(self.out):
             with journal_at(kept) as journal:
                 self.model.calibrate(**settings, journal=journal)
                 # The logs come from a replay, so that a killed search leaves no half-written ones.
@@ -157,7 +157,7 @@ class ScenarioJob:
         from gsvm_gpu.report.sleuth_figures import rule_figure  # matplotlib is slow to load.
 
         scenario, grid, (start, stop) = self.scenario, self._layers.grid, period
-        require_memory(scenario.path, grid, MAPPING)
+        check_memory(scenario.path, grid, MAPPING)
         colours = {
             name: scenario.colour(f"{name.upper()}_COLOR") for name in ("seed", "water", "date")
         }
@@ -190,7 +190,7 @@ class ScenarioJob:
 
         def write_pictures() -> None:
             shutil.copyfile(name("urban", stop), name("cumcolor_urban", stop))
-            percent = percentages(forecast.times, self._runs, seed)
+            percent = percentages(forecast.counts, self._runs, seed)
             Image.fromarray(percent).save(folder / "cumulate_urban.gif", optimize=False)
             animation.save(folder / "animated_urban.gif")
             # Over many runs edge growth hides the rules that strike in a new place each time.

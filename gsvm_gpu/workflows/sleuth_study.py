@@ -30,7 +30,7 @@ _ROAD_SIGMA = 16
 
 @dataclass(frozen=True)
 class SleuthResult:
-    times: NDArray[np.uint32]
+    counts: NDArray[np.uint32]
     """In how many runs the cell develops."""
     step_sum: NDArray[np.uint32]
     """The sum, over those runs, of the index from 0 of the year in which it does."""
@@ -135,7 +135,7 @@ def forecast_with_sleuth(
         "calibration": calibration.summary() if calibration else None,
     }
     return SleuthResult(
-        forecast.times, forecast.step_sum, runs, cutoff, forecast.rule, roads, summary
+        forecast.counts, forecast.step_sum, runs, cutoff, forecast.rule, roads, summary
     )
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from gsvm_gpu.drivers.classes import count_classes
 from gsvm_gpu.errors import InputError
-from gsvm_gpu.growth.demand import (
+from gsvm_gpu.grids.demand import (
     Demand,
     apportion,
     from_milestones,

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from gsvm_gpu.backends.cpu.threads import overlapped
-from gsvm_gpu.drivers.checks import as_grid, as_mask
 from gsvm_gpu.drivers.classes import count_classes
-from gsvm_gpu.drivers.layer import Dummy, Layer
 from gsvm_gpu.drivers.stack import DriverStack
 from gsvm_gpu.drivers.transforms import TRANSFORMS
 from gsvm_gpu.errors import InputError
+from gsvm_gpu.grids.checks import as_grid, as_mask
+from gsvm_gpu.grids.layer import Dummy, Layer
 from gsvm_gpu.io.layers import read_areas
-from gsvm_gpu.io.scratch import Bits, shelve
+from gsvm_gpu.io.scratch import Bits, spill_to_disk
 from gsvm_gpu.io.study import LayerSpec
 from gsvm_gpu.io.study.drivers import DriverSpec
 from gsvm_gpu.io.study.study import COVER, DISTANCE_TO_ROADS, DISTANCE_TO_URBAN
@@ -90,7 +90,7 @@ class StudyDrivers:
             values, valid = derive(spec, file, scene)
             if spec.transform:
                 values = TRANSFORMS[spec.transform](values)
-            layers = {name: Bits(values) if values.dtype == bool else shelve(values)}
+            layers = {name: Bits(values) if values.dtype == bool else spill_to_disk(values)}
         return Made(layers, None if valid is None or valid.all() else Bits(~valid))
 
     def _gaps(self, name: str, filled: Bits, scene: Scene, year: int) -> np.ndarray:
@@ -122,7 +122,7 @@ class StudyDrivers:
         valid = areas.index > 0
         fill(file, areas.index, valid, landscape.grid)
         numbers = {match_key(label): number for number, label in enumerate(areas.names, 1)}
-        index = shelve(areas.index)
+        index = spill_to_disk(areas.index)
         return {
             f"{name}_{label}": Dummy(index, numbers.get(match_key(label), 0)) for label in classes
         }, valid

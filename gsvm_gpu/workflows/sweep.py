@@ -24,9 +24,9 @@ from gsvm_gpu.workflows.sweep_sums import Sums, standard_error
 CHECK_EVERY = 100
 """The precision is tested after each this many runs, however they were shared out."""
 _SMALL_BLOCKS = (50, 25, 10, 5)
-_MOST_HUNDREDS = 10
+_MAX_HUNDREDS = 10
 _SECONDS_BETWEEN_SAVES = 2.0
-_MOST_TIME_SAVING = 0.05
+_MAX_TIME_SAVING = 0.05
 
 
 @dataclass(frozen=True)
@@ -162,7 +162,7 @@ class _Runner:
                 (each for each in _SMALL_BLOCKS if each * workers <= runs), _SMALL_BLOCKS[-1]
             )
         hundreds = 1 if self._options.precision else left // (4 * workers * CHECK_EVERY)
-        return CHECK_EVERY * min(max(hundreds, 1), _MOST_HUNDREDS)
+        return CHECK_EVERY * min(max(hundreds, 1), _MAX_HUNDREDS)
 
     def _settle(self, active: _Active) -> None:
         sums, runs = active.sums, active.setting.study.simulate.runs
@@ -189,5 +189,5 @@ class _Runner:
         self._inputs.require_unchanged()
         arrays = active.sums.as_arrays() | conclusion | {"notes": self._heard.notes}
         self._checkpoints.save(active.setting.number, arrays)
-        pause = max(_SECONDS_BETWEEN_SAVES, (monotonic() - started) / _MOST_TIME_SAVING)
+        pause = max(_SECONDS_BETWEEN_SAVES, (monotonic() - started) / _MAX_TIME_SAVING)
         self._save_at = monotonic() + pause

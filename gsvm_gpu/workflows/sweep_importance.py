@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gsvm_gpu.io.grid import Grid
+from gsvm_gpu.grids.grid import Grid
 from gsvm_gpu.io.study.sweep import Setting, SweepPlan, as_cell
 
 MAP = "probability_map"

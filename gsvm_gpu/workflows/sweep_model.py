@@ -10,8 +10,8 @@ import numpy as np
 
 from gsvm_gpu.backends import Backend
 from gsvm_gpu.backends.cpu.threads import map_threads
-from gsvm_gpu.drivers.layer import Layer
 from gsvm_gpu.drivers.stack import DriverStack
+from gsvm_gpu.grids.layer import Layer
 from gsvm_gpu.io.study.model import ModelSettings
 from gsvm_gpu.suitability.blend import LGSVM, blend
 from gsvm_gpu.workflows.landscape import Landscape

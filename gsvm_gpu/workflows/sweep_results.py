@@ -52,7 +52,9 @@ def concluded(prepared: Prepared, sums: Sums, scratch: Path | None) -> dict[str,
     stored: dict[str, Any] = {"summary": json.dumps(summary)}
     if scratch:
         maps = forecast_maps(forecast) | {
-            "entropy.tif": lambda: _grid(land, ensemble.cells, entropy(ensemble.times / sums.runs)),
+            "entropy.tif": lambda: _grid(
+                land, ensemble.cells, entropy(ensemble.counts / sums.runs)
+            ),
             "standard_error.tif": lambda: _grid(land, ensemble.cells, standard_errors(ensemble)),
         }
         maps = {name: draw for name, draw in maps.items() if name.removesuffix(".tif") in _MAPS}

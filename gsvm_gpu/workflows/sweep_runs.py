@@ -18,7 +18,7 @@ from gsvm_gpu.io.scratch import Bits
 UNSCORED, STAYED, GREW = range(3)
 COUNT_BITS = 32
 _RUNS_HELD = 100
-_MOST_SLEUTH_BYTES = 2**28
+_MAX_SLEUTH_BYTES = 2**28
 
 
 class Ground(NamedTuple):
@@ -79,7 +79,7 @@ class SleuthRecipe:
 
     def grow(self, runs: range, *inputs: Any) -> Iterator[Growth]:
         (engine,), (start, stop) = inputs, self.period
-        at_once = max(_MOST_SLEUTH_BYTES // engine.layers.slope.size, 1)
+        at_once = max(_MAX_SLEUTH_BYTES // engine.layers.slope.size, 1)
         for first in runs[::at_once]:
             output = engine.simulate(
                 starting_sets([self.coefficients]),

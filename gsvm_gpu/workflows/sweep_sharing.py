@@ -11,7 +11,7 @@ import numpy as np
 from gsvm_gpu.backends import Backend
 from gsvm_gpu.backends.cluster import Shared, as_it_is
 from gsvm_gpu.errors import InputError
-from gsvm_gpu.growth.demand import Demand
+from gsvm_gpu.grids.demand import Demand
 from gsvm_gpu.growth.ensemble import Ensemble
 from gsvm_gpu.growth.sleuth.engine import Engine
 from gsvm_gpu.growth.sleuth.forecast import choose_cutoff
@@ -230,7 +230,7 @@ class Preparer:
         def conclude(ensemble: Ensemble) -> Forecast:
             cutoff = 0.0
             if not demand:
-                cutoff = choose_cutoff(ensemble.times, ensemble.runs, study.sleuth.cutoff)
+                cutoff = choose_cutoff(ensemble.counts, ensemble.runs, study.sleuth.cutoff)
             forecast = sleuth_consensus(land, learnt, demand, guide, ensemble, cutoff)
             return replace(forecast, roads=roads)
 

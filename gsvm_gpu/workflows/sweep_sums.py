@@ -72,7 +72,7 @@ class Sums:
         ensemble = self.ensemble()
         return Block(
             ensemble.cells.astype(np.uint32),
-            ensemble.times,
+            ensemble.counts,
             ensemble.step_sum,
             np.concatenate(self._outcomes),
             self.amounts.keys,
@@ -98,7 +98,7 @@ def entropy(share: np.ndarray) -> np.ndarray:
 
 def standard_errors(ensemble: Ensemble) -> np.ndarray:
     """sqrt(p (1 - p) / (runs - 1)) for each of the ensemble's cells; NaN for a single run."""
-    share = ensemble.times / ensemble.runs
+    share = ensemble.counts / ensemble.runs
     return np.sqrt(share * (1 - share) / (ensemble.runs - 1 or np.nan))
 
 
@@ -106,5 +106,5 @@ def standard_error(ensemble: Ensemble) -> float | None:
     """That of a typical new cell: the root mean square, with each cell weighted by p."""
     if ensemble.runs < 2:
         return None
-    squares = (ensemble.times * standard_errors(ensemble) ** 2).sum()
-    return math.sqrt(squares / max(int(ensemble.times.sum()), 1))
+    squares = (ensemble.counts * standard_errors(ensemble) ** 2).sum()
+    return math.sqrt(squares / max(int(ensemble.counts.sum()), 1))

@@ -14,7 +14,7 @@ import numpy as np
 
 from gsvm_gpu.backends import Backend
 from gsvm_gpu.backends.protocol.moore import FAMILY
-from gsvm_gpu.growth.demand import spread
+from gsvm_gpu.grids.demand import spread
 from gsvm_gpu.growth.moore import MooreAutomaton, MooreRule, window_counts
 from gsvm_gpu.progress import note, stage
 from gsvm_gpu.report.content import SearchCurve
@@ -62,7 +62,7 @@ class Trial:
             surface, demand, rule, runs=runs, seed=study.simulate.seed
         )
         cells = result.forecast(demand, surface).cells if self.consensus else result.cells
-        share = np.ones(len(cells)) if self.consensus else result.times / runs
+        share = np.ones(len(cells)) if self.consensus else result.counts / runs
         return share, self.target.gained.reshape(-1)[cells]
 
     def kappa(self, surface: np.ndarray, rule: MooreRule) -> float:

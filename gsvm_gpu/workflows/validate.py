@@ -10,9 +10,9 @@ import numpy as np
 from gsvm_gpu.backends.cpu.threads import limit_threads
 from gsvm_gpu.drivers.classes import count_classes, has_code
 from gsvm_gpu.errors import InputError
-from gsvm_gpu.io.grid import Grid
+from gsvm_gpu.grids.grid import Grid
+from gsvm_gpu.io.memory import check_memory
 from gsvm_gpu.io.rasters import Aligned, read_grid, read_raster
-from gsvm_gpu.io.room import require_memory
 from gsvm_gpu.io.study import LayerSpec
 from gsvm_gpu.io.tables import list_codes
 from gsvm_gpu.progress import note, stage
@@ -108,7 +108,7 @@ def validate(
     urban = tuple(np.ravel(urban).tolist())
     with limit_threads(threads), stage("Reading maps"):
         grid = read_grid(_spec(start))
-        require_memory(Path(start), grid, room.VALIDATING)
+        check_memory(Path(start), grid, room.VALIDATING)
         before = _ClassMap(start, grid, _read(mask, grid).values != 0 if mask else None)
         after = _ClassMap(observed, grid, before.valid)
         scored = after.valid

@@ -135,9 +135,9 @@ def assert_same_growth(urban, allowed, *arguments, zones=None, runs=3, **options
         )
         for device in ("cpu", "cuda")
     )
-    for field in ("cells", "times", "step_sum"):
+    for field in ("cells", "counts", "step_sum"):
         np.testing.assert_array_equal(getattr(theirs, field), getattr(ours, field))
-    for one, other in zip(ours.singles, theirs.singles, strict=True):
+    for one, other in zip(ours.saved_runs, theirs.saved_runs, strict=True):
         np.testing.assert_array_equal(other, one)
     return ours
 

@@ -127,7 +127,9 @@ def test_predict_keeps_the_georeferencing(tmp_path, model):
             np.testing.assert_array_equal(file.read(1), values)
     with Image.open(out / "cumulate_urban.gif") as image:
         percent = np.asarray(image.convert("L"))
-    np.testing.assert_array_equal(percent, np.where(expected.start, 100, expected.times * 100 // 7))
+    np.testing.assert_array_equal(
+        percent, np.where(expected.start, 100, expected.counts * 100 // 7)
+    )
     with Image.open(out / "animated_urban.gif") as animation:
         assert animation.n_frames == 4
         animation.seek(3)

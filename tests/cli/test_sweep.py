@@ -2,7 +2,7 @@ import pytest
 
 from gsvm_gpu import batch
 from gsvm_gpu.cli import main
-from gsvm_gpu.io.resume import sole_use
+from gsvm_gpu.io.resume import lock_directory
 from gsvm_gpu.workflows import batch as workflow
 from tests.growth.sleuth.scenarios import write_scenario
 from tests.small_city import QUICK, small_city
@@ -60,6 +60,6 @@ def test_a_stopped_batch_skips_what_is_still_valid(studies, tmp_path, monkeypatc
 
 def test_a_calibration_refuses_a_folder_in_use(tmp_path, capsys):
     scenario, out = write_scenario(tmp_path), tmp_path / "out"
-    with sole_use(out), pytest.raises(SystemExit, match="2"):
+    with lock_directory(out), pytest.raises(SystemExit, match="2"):
         main(["sleuth", "calibrate", str(scenario), "--out", str(out)])
     assert "Another gsvm process is working in" in capsys.readouterr().err

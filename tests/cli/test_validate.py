@@ -8,7 +8,7 @@ from sklearn import metrics
 
 import gsvm_gpu
 from gsvm_gpu.cli import main
-from gsvm_gpu.io.grid import Grid
+from gsvm_gpu.grids.grid import Grid
 from gsvm_gpu.io.rasters import write_raster
 from tests.validation.known import digits, known_answers
 

@@ -39,7 +39,9 @@ def assert_follows_the_rule(urban, allowed, surfaces, quotas, rule, seed, zones=
             for run in range(2)
         ]
     )
-    np.testing.assert_array_equal([step_grid(run, urban.shape) for run in result.singles], expected)
+    np.testing.assert_array_equal(
+        [step_grid(run, urban.shape) for run in result.saved_runs], expected
+    )
     np.testing.assert_array_equal(result.probability(), (expected >= 0).mean(axis=0))
     np.testing.assert_array_equal(result.step_sum, expected.clip(0).sum(axis=0).flat[result.cells])
 
@@ -97,14 +99,14 @@ def test_threads_and_batches_change_nothing():
             results.append(automaton.simulate(surface, [300, 300], runs=7, seed=3, keep=7))
     np.testing.assert_array_equal(results[0].probability(), results[1].probability())
     last = automaton.simulate(surface, [300, 300], runs=1, seed=3, first_run=6, keep=1)
-    np.testing.assert_array_equal(last.singles[0], results[1].singles[6])
+    np.testing.assert_array_equal(last.saved_runs[0], results[1].saved_runs[6])
 
 
 def test_later_families_shift_their_parcels():
     urban, allowed, surface = town((240, 250))
     rule, quotas = MooreRule(2, 0.2, 0.5, parcel=3), np.array([[2000]])
     automaton = MooreAutomaton(urban, allowed, device="cpu")
-    run = automaton.simulate(surface, quotas, rule, runs=41, first_run=135, keep=41).singles[-1]
+    run = automaton.simulate(surface, quotas, rule, runs=41, first_run=135, keep=41).saved_runs[-1]
     expected = references.dense_moore(urban, allowed, [surface], quotas, rule, 0, 175)
     np.testing.assert_array_equal(step_grid(run, urban.shape), expected)
 

@@ -7,7 +7,7 @@ from rasterio.crs import CRS as Crs
 
 from gsvm_gpu.backends.cpu.threads import limit_threads, map_threads
 from gsvm_gpu.errors import InputError
-from gsvm_gpu.io.grid import Grid
+from gsvm_gpu.grids.grid import Grid
 from gsvm_gpu.io.rasters import read_grid, read_raster, write_raster
 from gsvm_gpu.io.study import LayerSpec
 from tests.study_files import CRS, NORTH, SHAPE, TRANSFORM, WEST, save_raster

@@ -117,7 +117,7 @@ def test_scikit_learn_conventions(estimator, check):
 @pytest.mark.parametrize(("tol", "within"), [(1e-3, 3e-3), (1e-7, 1e-4)])
 @pytest.mark.parametrize(("C", "gamma", "features"), [(1, 4, 4), (16, 32, 2), (0.01, 0.5, 20)])
 def test_the_final_fit_of_many_samples_equals_libsvms(monkeypatch, C, gamma, features, tol, within):
-    monkeypatch.setattr("gsvm_gpu.backends.cpu.svm._MOST_FOR_LIBSVM", 0)
+    monkeypatch.setattr("gsvm_gpu.backends.cpu.svm._MAX_FOR_LIBSVM", 0)
     X, y, _ = growth_samples(901, features)
     weights = np.random.default_rng(0).choice([0, 0.5, 1, 3], len(X))
     ours = GlobalSVM(C, gamma, cv=2, tol=tol, device="cpu").fit(X, y, weights)

@@ -87,7 +87,7 @@ def test_batches_change_nothing(monkeypatch):
 
 
 def test_the_cap_on_steps_is_reported(monkeypatch):
-    monkeypatch.setattr(local_logistic, "_MOST_STEPS", 1)
+    monkeypatch.setattr(local_logistic, "_MAX_STEPS", 1)
     with pytest.warns(SolverCapWarning, match="70 of 70 logistic fits"):
         fit(*growth_samples(70))
 

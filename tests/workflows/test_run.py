@@ -9,7 +9,7 @@ from sklearn.metrics import cohen_kappa_score, roc_auc_score
 
 from gsvm_gpu import check, run
 from gsvm_gpu.errors import DeviceError, InputError, OutputError
-from gsvm_gpu.io.resume import sole_use
+from gsvm_gpu.io.resume import lock_directory
 from gsvm_gpu.io.study.model import Kind
 from gsvm_gpu.workflows import model as model_module
 from gsvm_gpu.workflows import room
@@ -321,7 +321,7 @@ def test_the_record_covers_files_that_the_study_does_not_name(study):
 
 
 def test_a_folder_in_use_is_refused(study, tmp_path):
-    with sole_use(tmp_path / "out"), pytest.raises(OutputError, match="Another gsvm process"):
+    with lock_directory(tmp_path / "out"), pytest.raises(OutputError, match="Another gsvm process"):
         go(study)
 
 

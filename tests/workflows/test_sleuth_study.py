@@ -62,7 +62,7 @@ def direct(**layers):
 def test_the_three_variants(forecast, variant, in_park, on_unsuitable_land, asked):
     years = []
     result = forecast(f'variant = "{variant}"', lambda year: years.append(year) or SUITABLE * 1.0)
-    grown = result.times > 0
+    grown = result.counts > 0
     assert (grown[PARK].any(), grown[~SUITABLE].any(), years) == (
         in_park,
         on_unsuitable_land,
@@ -77,7 +77,7 @@ def test_the_map_being_forecast_changes_nothing(forecast, tmp_path):
     save_tiff(tmp_path / "2007.tif", np.where(COLUMN > 30, 9, ROW % 2), nodata=9)
     after = forecast()
     assert after.summary == before.summary
-    np.testing.assert_array_equal(after.times, before.times)
+    np.testing.assert_array_equal(after.counts, before.counts)
 
 
 def test_self_modified_coefficients_are_carried(forecast):
@@ -89,7 +89,7 @@ def test_self_modified_coefficients_are_carried(forecast):
 def test_slope_in_degrees(forecast, tmp_path):
     save_tiff(tmp_path / "slope.tif", np.degrees(np.arctan(COLUMN / 100)))
     result = forecast(GIVEN + 'variant = "restricted"\nslope = "slope.tif"\nslope_unit = "degrees"')
-    np.testing.assert_array_equal(result.times, direct(slope=COLUMN).times)
+    np.testing.assert_array_equal(result.counts, direct(slope=COLUMN).counts)
 
 
 def test_planned_roads_count_and_later_road_maps_do_not(forecast, tmp_path):
@@ -101,7 +101,7 @@ def test_planned_roads_count_and_later_road_maps_do_not(forecast, tmp_path):
         'planned = [{ path = "plan.tif", year = 2006 }]'
     )
     expected = direct(roads={2004: ROW == 9, 2006: (ROW == 9) | (COLUMN == 25)})
-    np.testing.assert_array_equal(result.times, expected.times)
+    np.testing.assert_array_equal(result.counts, expected.counts)
     np.testing.assert_array_equal(result.step_sum, expected.step_sum)
 
 

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gsvm_gpu.errors import InputError
-from gsvm_gpu.growth.demand import spread
+from gsvm_gpu.grids.demand import spread
 from tests.study_files import RADII, SHAPE, land, landscape, save_raster
 
 URBAN = {year: int(np.sum(land(year) == 1)) for year in RADII}

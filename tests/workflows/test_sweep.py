@@ -63,21 +63,23 @@ def test_rows_and_intervals_describe_the_single_runs(study, tmp_path):
     run(study, tmp_path / "run", overrides=QUICK | fixed | {"simulate.save_runs": 41}, device="cpu")
     land, zones = Landscape(load_study(study)), read(study.parent / "zones.tif")
     is_open = land.exists(2016) & land.exists(2024) & ~land.urban(2016)
-    singles = [read(each).filled(0) == 1 for each in sorted((tmp_path / "run/runs").iterdir())]
-    for row, urban in zip(rows(result.table), singles, strict=True):
+    saved_runs = [read(each).filled(0) == 1 for each in sorted((tmp_path / "run/runs").iterdir())]
+    for row, urban in zip(rows(result.table), saved_runs, strict=True):
         pair = land.urban(2024)[is_open], urban[is_open]
         assert float(row["figure_of_merit"]) == pytest.approx(jaccard_score(*pair))
         assert float(row["kappa"]) == pytest.approx(cohen_kappa_score(*pair))
     last = {row["zone"]: row for row in rows(result.out / "growth.csv") if row["year"] == "2024"}
     for zone in (1, 2, 3):
-        new = [np.count_nonzero((urban > land.urban(2016)) & (zones == zone)) for urban in singles]
+        new = [
+            np.count_nonzero((urban > land.urban(2016)) & (zones == zone)) for urban in saved_runs
+        ]
         ends = np.quantile(new, [0.025, 0.5, 0.975], method="inverted_cdf")
         found = [float(last[str(zone)][name]) for name in ("low", "median", "high", "mean", "sd")]
         assert found == pytest.approx([*ends, np.mean(new), np.std(new)], abs=1e-3)
-    share, exists = np.mean(singles, axis=0), land.exists(2016)
+    share, exists = np.mean(saved_runs, axis=0), land.exists(2016)
     for name, expected in {
         "setting_001/entropy.tif": stats.entropy([share, 1 - share], base=2),
-        "setting_001/standard_error.tif": stats.sem(np.array(singles, float)),
+        "setting_001/standard_error.tif": stats.sem(np.array(saved_runs, float)),
         "all_settings/probability.tif": share,
     }.items():
         np.testing.assert_allclose(read(result.out / name)[exists], expected[exists], atol=1e-6)

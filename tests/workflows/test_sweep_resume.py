@@ -50,7 +50,7 @@ def simulated(monkeypatch):
 
     monkeypatch.setattr(workflow, "run_block", listed)
     monkeypatch.setattr(workflow, "_SECONDS_BETWEEN_SAVES", 0)
-    monkeypatch.setattr(workflow, "_MOST_TIME_SAVING", np.inf)
+    monkeypatch.setattr(workflow, "_MAX_TIME_SAVING", np.inf)
     return blocks
 
 

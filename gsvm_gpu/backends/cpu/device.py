@@ -10,7 +10,12 @@ from gsvm_gpu.backends.cpu.threads import overlapped, thread_count
 
 __all__ = ["aligned_zeros", "describe", "free_bytes", "overlapped"]
 
+STREAMS = None
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+
+
+def window_cells(cached: int) -> int:
+    return cached
 
 
 def describe() -> str:

@@ -15,7 +15,7 @@ from gsvm_gpu.backends.cpu.compiling import compiled, inlined
 from gsvm_gpu.backends.cpu.dual import Reals
 from gsvm_gpu.backends.cpu.simd import LANES, Vector, item, load, store, where
 from gsvm_gpu.backends.cpu.threads import for_spans, map_threads
-from gsvm_gpu.backends.protocol.neighbours import MOST_HALVINGS, SLACK
+from gsvm_gpu.backends.protocol.neighbours import MAX_HALVINGS, SLACK
 
 Indices = NDArray[np.int32]
 
@@ -118,7 +118,7 @@ def _narrow(lists: _Shortlists, level: int, places: Reals, start: int, count: in
         farthest = simd.maximum(where(listed, squared, 0), farthest)
 
     near, far = 0.0, np.sqrt(simd.largest(farthest)) * SLACK
-    for _ in range(MOST_HALVINGS):
+    for _ in range(MAX_HALVINGS):
         if far - near <= spread / 4:
             break
         middle, within = (near + far) / 2, 0

@@ -9,7 +9,7 @@ from gsvm_gpu.backends.cpu.compiling import compiled, inlined
 from gsvm_gpu.backends.cpu.dual import Reals
 from gsvm_gpu.backends.cpu.simd import LANES, fma, load, store, total, where
 from gsvm_gpu.backends.cpu.threads import for_spans
-from gsvm_gpu.backends.protocol.svm import MOST_NEWTON_STEPS
+from gsvm_gpu.backends.protocol.svm import MAX_NEWTON_STEPS
 
 _LOG2_E = math.log2(math.e)
 
@@ -51,7 +51,7 @@ def _newton(
 ) -> tuple[float, float]:
     a = step_a = step_b = 0.0
     promise = np.inf
-    for _ in range(MOST_NEWTON_STEPS):
+    for _ in range(MAX_NEWTON_STEPS):
         by_a = by_b = aa = ab = bb = simd.filled(f, 0)
         for at in range(0, len(f), LANES):
             x, weight = load(f, at), load(weights, at)

@@ -37,7 +37,7 @@ from gsvm_gpu.backends.protocol.sleuth import (
 
 _ROW_STEP, _COLUMN_STEP = np.array(RING_ROWS), np.array(RING_COLUMNS)
 _VECTOR = 8
-_MOST_TRIPS = 101
+_MAX_TRIPS = 101
 
 
 class Year(NamedTuple):
@@ -77,8 +77,8 @@ class Scratch(NamedTuple):
             busy=np.empty(BAND_WORDS + 1, np.int64),
             cells=np.empty(band, np.int32),
             won_before=np.empty(words // GROUP_WORDS + 1, np.int64),
-            trips=np.empty(_MOST_TRIPS + 1, np.int64),
-            nodes=np.empty(_MOST_TRIPS + 1, np.uint32),
+            trips=np.empty(_MAX_TRIPS + 1, np.int64),
+            nodes=np.empty(_MAX_TRIPS + 1, np.uint32),
         )
 
 

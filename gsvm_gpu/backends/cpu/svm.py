@@ -9,10 +9,10 @@ from gsvm_gpu.backends.cpu.sigmoids import fit_sigmoids
 __all__ = ["final_svc", "fit_sigmoids", "rbf_margins", "solve_folds", "solve_local"]
 
 # libsvm is the reference, but past this its one fit takes longer than our whole search.
-_MOST_FOR_LIBSVM = 5000
+_MAX_FOR_LIBSVM = 5000
 
 
 def final_svc(samples: int) -> type:
     from sklearn.svm import SVC
 
-    return SVC if samples <= _MOST_FOR_LIBSVM else LargeSVC
+    return SVC if samples <= _MAX_FOR_LIBSVM else LargeSVC

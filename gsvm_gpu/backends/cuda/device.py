@@ -8,6 +8,13 @@ from numpy.typing import DTypeLike
 from gsvm_gpu.backends import Array
 from gsvm_gpu.backends.cuda import runtime
 
+STREAMS = 1
+_WINDOW_FACTOR = 32
+
+
+def window_cells(cached: int) -> int:
+    return cached * _WINDOW_FACTOR
+
 
 def describe() -> str:
     cuda = runtime.cupy().cuda

@@ -5,7 +5,7 @@ import numpy as np
 from gsvm_gpu.backends import Array
 from gsvm_gpu.backends.cuda import runtime
 from gsvm_gpu.backends.cuda.runtime import Defines, Program, blocks_for, c_type, launch
-from gsvm_gpu.backends.protocol.neighbours import MOST_HALVINGS, SLACK
+from gsvm_gpu.backends.protocol.neighbours import MAX_HALVINGS, SLACK
 
 _THREADS = 64
 _SPAN = 512
@@ -19,7 +19,7 @@ def _shape(features: int = 1, given: type = np.float32) -> Defines:
         "THREADS": _THREADS,
         "SPAN": _SPAN,
         "SLACK": repr(SLACK),
-        "MOST_HALVINGS": MOST_HALVINGS,
+        "MAX_HALVINGS": MAX_HALVINGS,
     }
 
 

@@ -21,7 +21,7 @@ class _Shape(NamedTuple):
 
 _SMALL = _Shape(96, 8, True)
 _LARGE = _Shape(320, 2, False)
-_MOST_SHARED_BYTES = 32 * 1024
+_MAX_SHARED_BYTES = 32 * 1024
 _RUNS_PER_WORD = 16
 _CELLS_PER_PROCESSOR = 2**24
 
@@ -41,7 +41,7 @@ def simulate(world: World, job: Job, output: Output) -> None:
     cp = runtime.cupy()
     simulations, words = len(job.coefficients) * job.runs, 2 * len(world.on_grid)
     map_words = 2 * words + 4 * runtime.blocks_for(words, 4 * 32)
-    shape = _SMALL if 4 * map_words <= _MOST_SHARED_BYTES else _LARGE
+    shape = _SMALL if 4 * map_words <= _MAX_SHARED_BYTES else _LARGE
     slots = output.measures.shape[1]
     parents = _RUNS_PER_WORD * words if slots else 0
     room = device.free_bytes() // 2 // (4 * (map_words + parents))

@@ -9,7 +9,7 @@ from gsvm_gpu.backends.cuda import runtime
 from gsvm_gpu.backends.cuda.runtime import WARP, Defines, Program, blocks_for, c_type, launch
 from gsvm_gpu.backends.protocol.svm import (
     FARTHEST_POINT,
-    MOST_NEWTON_STEPS,
+    MAX_NEWTON_STEPS,
     WORKING_SET_PROGRESS,
     Accuracy,
     FoldFits,
@@ -61,7 +61,7 @@ def _scoring_shape(features: int, given: type, real: type) -> Defines:
 
 
 def _sigmoid_shape(real: type) -> Defines:
-    return {"real": c_type(real), "MOST_STEPS": MOST_NEWTON_STEPS}
+    return {"real": c_type(real), "MAX_STEPS": MAX_NEWTON_STEPS}
 
 
 LOCAL_FITS = Program(

@@ -6,7 +6,7 @@ from gsvm_gpu.backends import Array
 
 # Bounds on distances are widened by this factor, so that rounding cannot lose a neighbour.
 SLACK = 1 + 1e-9
-MOST_HALVINGS = 14
+MAX_HALVINGS = 14
 
 
 class NeighbourPrimitives(Protocol):

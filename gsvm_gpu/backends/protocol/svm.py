@@ -12,8 +12,8 @@ import numpy as np
 
 from gsvm_gpu.backends import Array
 
-MOST_NEIGHBOURS = 4096
-MOST_NEWTON_STEPS = 60
+MAX_NEIGHBOURS = 4096
+MAX_NEWTON_STEPS = 60
 # Scaled features are held to this, so that their squares stay finite.
 FARTHEST_POINT = 1e15
 # A working set is solved until its violation is this share of the whole problem's.

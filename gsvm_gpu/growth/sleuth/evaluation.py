@@ -14,7 +14,7 @@ from gsvm_gpu.growth.sleuth.scores import score_sets
 from gsvm_gpu.growth.sleuth.settings import check_job
 from gsvm_gpu.validation.resolution import WINDOWS
 
-_MOST_HISTORY_ROWS = 2**18
+_MAX_HISTORY_ROWS = 2**18
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class Evaluator:
         check_job(runs, len(self._years), self._seed)
         simulations = self._engine.batch_size
         if self._history:
-            simulations = min(simulations, _MOST_HISTORY_ROWS // len(self._years))
+            simulations = min(simulations, _MAX_HISTORY_ROWS // len(self._years))
         return max(simulations // runs, 1)
 
     def batches(self, sets: NDArray[np.float64], runs: int) -> Iterator[Evaluation]:

@@ -16,7 +16,7 @@ Cutoff = float | str
 @dataclass(frozen=True)
 class Forecast:
     start: NDArray[np.bool_]
-    times: NDArray[np.uint32]
+    counts: NDArray[np.uint32]
     """In how many runs the cell develops."""
     step_sum: NDArray[np.uint32]
     """The sum, over those runs, of the index from 0 of the year in which it does."""
@@ -32,7 +32,7 @@ class Forecast:
     @property
     def probability(self) -> NDArray[np.float32]:
         """The share of runs in which the cell ends urban."""
-        return np.where(self.start, 1, self.times / self.runs).astype(np.float32)
+        return np.where(self.start, 1, self.counts / self.runs).astype(np.float32)
 
     def cutoff(self, cutoff: Cutoff = DEFAULT_CUTOFF) -> float:
         """The least share of runs that makes a cell urban.
@@ -40,10 +40,10 @@ class Forecast:
         "histogram" reads the histogram of `times` from the top, down to the share that adds the
         number of cells nearest to what a mean run adds. A tie goes to the higher share.
         """
-        return choose_cutoff(self.times, self.runs, cutoff)
+        return choose_cutoff(self.counts, self.runs, cutoff)
 
     def urban(self, cutoff: Cutoff = DEFAULT_CUTOFF) -> NDArray[np.bool_]:
-        return self.start | (self.times / self.runs >= self.cutoff(cutoff))
+        return self.start | (self.counts / self.runs >= self.cutoff(cutoff))
 
 
 def choose_cutoff(times: NDArray[np.integer], runs: int, cutoff: Cutoff) -> float:

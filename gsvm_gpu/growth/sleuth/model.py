@@ -29,7 +29,7 @@ from gsvm_gpu.growth.sleuth.spread import SpreadEngine
 from gsvm_gpu.growth.sleuth.world import Layers
 from gsvm_gpu.progress import note, stage
 
-_MOST_FRAME_CELLS = 2**27
+_MAX_FRAME_CELLS = 2**27
 
 
 @dataclass(frozen=True)
@@ -192,7 +192,7 @@ class Sleuth:
         check_job(runs, len(years), seed)
         shape = self.layers.shape
         # Runs repeat exactly, so years that do not fit in memory at once are simulated again.
-        at_once = max(_MOST_FRAME_CELLS // self.layers.slope.size, 1) if on_year else len(years)
+        at_once = max(_MAX_FRAME_CELLS // self.layers.slope.size, 1) if on_year else len(years)
         for first in range(0, len(years), at_once):
             through = years[: first + at_once]
             with stage("Simulating"):
@@ -215,7 +215,7 @@ class Sleuth:
         mean, std = over_runs(measures, runs)
         return Forecast(
             start=self.layers.urban[seed_year],
-            times=times,
+            counts=times,
             step_sum=output.year_sum.reshape(shape),
             rule=leading_rule(output.by_rule).reshape(shape),
             yearly=Evaluation(sets, runs, tuple(years), mean, std, {}, output.history[None]),

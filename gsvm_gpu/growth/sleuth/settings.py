@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from gsvm_gpu.errors import InputError
 
-MOST_RUNS = 100_000
-MOST_YEARS = 1_000
-MOST_RUN_YEARS = 10_000_000
+MAX_RUNS = 100_000
+MAX_YEARS = 1_000
+MAX_RUN_YEARS = 10_000_000
 LONGEST_SIDE = 32_767
 
 
@@ -89,9 +89,9 @@ def starting_sets(sets: ArrayLike) -> NDArray[np.float64]:
 
 def check_job(runs: int, years: int, seed: int) -> None:
     for name, value, low, high in (
-        ("runs", runs, 1, MOST_RUNS),
-        ("The number of years", years, 1, MOST_YEARS),
-        ("Runs times years", runs * years, 1, MOST_RUN_YEARS),
+        ("runs", runs, 1, MAX_RUNS),
+        ("The number of years", years, 1, MAX_YEARS),
+        ("Runs times years", runs * years, 1, MAX_RUN_YEARS),
         ("seed", seed, 0, 2**63 - 1),
     ):
         if not isinstance(value, int | np.integer) or not low <= value <= high:

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from gsvm_gpu.backends.protocol.svm import MOST_NEIGHBOURS
+from gsvm_gpu.backends.protocol.svm import MAX_NEIGHBOURS
 from gsvm_gpu.growth.moore import LIMITS
 from gsvm_gpu.io.study.layers import Amount, InputPath, OneOrMore, Positive, Whole
 from gsvm_gpu.io.study.section import Section
@@ -19,7 +19,7 @@ _Searched = (
     AfterValidator(lambda values: tuple(sorted(set(values)))),
 )
 Penalties = Annotated[tuple[Annotated[Positive, Field(ge=1e-6, le=1e6)], ...], *_Searched]
-Counts = Annotated[tuple[Annotated[Whole, Field(ge=1, le=MOST_NEIGHBOURS)], ...], *_Searched]
+Counts = Annotated[tuple[Annotated[Whole, Field(ge=1, le=MAX_NEIGHBOURS)], ...], *_Searched]
 Shares = Annotated[tuple[Annotated[Amount, Field(le=1)], ...], *_Searched]
 Alphas = Annotated[tuple[Annotated[Amount, Field(le=LIMITS["alpha"])], ...], *_Searched]
 Strengths = Annotated[tuple[Annotated[Amount, Field(le=LIMITS["strength"])], ...], *_Searched]
@@ -60,7 +60,7 @@ class ModelSettings(Section):
     bandwidth: Counts = (20, 40, 80, 160, 320)
     local_C: Penalties = (0.25, 1.0, 4.0)
     C_per_model: bool = False
-    n_models: Annotated[Whole, Field(ge=1, le=MOST_NEIGHBOURS)] | None = None
+    n_models: Annotated[Whole, Field(ge=1, le=MAX_NEIGHBOURS)] | None = None
     n_neighbors: Counts = (100,)
     weight: Shares = tuple(tenths / 10 for tenths in range(11))
     past_growth: Annotated[Amount, Field(le=2)] = 1 / 3

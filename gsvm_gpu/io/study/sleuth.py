@@ -6,7 +6,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from gsvm_gpu.growth.sleuth.forecast import DEFAULT_CUTOFF
 from gsvm_gpu.growth.sleuth.scores import Score
-from gsvm_gpu.growth.sleuth.settings import MOST_RUNS, Rules
+from gsvm_gpu.growth.sleuth.settings import MAX_RUNS, Rules
 from gsvm_gpu.io.study.layers import Amount, LayerSpec, Whole
 from gsvm_gpu.io.study.section import Section
 
@@ -58,7 +58,7 @@ class SleuthSettings(Section):
     search: Literal["race", "stages", "grid"] = "race"
     score: Score = "auto"
     ranges: SearchRanges = SearchRanges()
-    calibration_runs: Annotated[Whole, Field(ge=1, le=MOST_RUNS)] = 16
+    calibration_runs: Annotated[Whole, Field(ge=1, le=MAX_RUNS)] = 16
     cutoff: Annotated[float, Field(gt=0, le=1)] | Literal["histogram"] = DEFAULT_CUTOFF
 
     @model_validator(mode="after")

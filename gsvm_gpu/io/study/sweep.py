@@ -20,15 +20,15 @@ from gsvm_gpu.io.study.load import load_study
 from gsvm_gpu.io.study.section import Section
 from gsvm_gpu.io.study.study import Study
 
-MOST_SETTINGS = 10_000
-_MOST_FAULTS = 5
+MAX_SETTINGS = 10_000
+_MAX_FAULTS = 5
 _DIGITS = 6
 Table = TypeVar("Table", bound=Section)
 
 
 class SweepOptions(Section):
     design: Literal["grid", "lhs", "sobol"] = "grid"
-    points: Annotated[Whole, Field(ge=2, le=MOST_SETTINGS)] | None = None
+    points: Annotated[Whole, Field(ge=2, le=MAX_SETTINGS)] | None = None
     precision: Annotated[float, Field(gt=0, lt=0.5)] | None = None
     maps: bool = True
 
@@ -117,9 +117,9 @@ def plan_sweep(
         shares = _design(options, len(ranges), study.simulate.seed).T
         columns = [ranges[k].at(s, whole=whole[k]) for k, s in zip(ranges, shares, strict=True)]
         factors.append([dict(zip(ranges, row, strict=True)) for row in zip(*columns, strict=True)])
-    if (count := math.prod(map(len, factors))) > MOST_SETTINGS:
+    if (count := math.prod(map(len, factors))) > MAX_SETTINGS:
         raise InputError(
-            f"{study.path}: [sweep] makes {count:,} settings; the limit is {MOST_SETTINGS:,}. "
+            f"{study.path}: [sweep] makes {count:,} settings; the limit is {MAX_SETTINGS:,}. "
             'Shorten the lists, or give ranges with design = "sobol".'
         )
     settings, faults = [], dict[str, str]()
@@ -131,7 +131,7 @@ def plan_sweep(
         except InputError as error:
             faults.setdefault(_faults_of(error), _describe(number, values))
     if faults:
-        lines = [f"{setting}: {fault}" for fault, setting in faults.items()][:_MOST_FAULTS]
+        lines = [f"{setting}: {fault}" for fault, setting in faults.items()][:_MAX_FAULTS]
         head = f"{study.path}: {count - len(settings):,} of the {count:,} settings have faults:"
         raise InputError("\n  ".join([head, *lines]))
     return SweepPlan(study, options, sampled, settings)

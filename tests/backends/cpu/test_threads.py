@@ -10,7 +10,7 @@ import pytest
 from affine import Affine
 
 from gsvm_gpu.backends.cpu.threads import limit_threads, map_threads, overlapped, together
-from gsvm_gpu.io.grid import Grid
+from gsvm_gpu.grids.grid import Grid
 from gsvm_gpu.io.rasters import write_raster
 from gsvm_gpu.progress import Record, listening, note
 

@@ -37,7 +37,7 @@ def test_maps_are_the_cpus(cpu, cuda, shape):
     models = both(cpu, cuda, **region(shape), rules=RESTLESS)
     ours, theirs = (model.predict(SETS[0], stop=2009, runs=2) for model in models)
     assert set(np.unique(ours.rule)) == {0, 1, 2, 3, 4}
-    for name in ("times", "step_sum", "rule"):
+    for name in ("counts", "step_sum", "rule"):
         np.testing.assert_array_equal(getattr(ours, name), getattr(theirs, name))
     assert_same(ours.yearly, theirs.yearly)
     yearly = {}, {}

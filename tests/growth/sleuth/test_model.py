@@ -49,7 +49,7 @@ def test_leaving_out_the_measures_changes_no_cell_or_count(model):
         model.predict([20] * 5, stop=max(LAYERS["urban"]) + 6, runs=7, measure=measure)
         for measure in (True, False)
     )
-    assert full.times.any() and np.array_equal(full.times, quick.times)
+    assert full.counts.any() and np.array_equal(full.counts, quick.counts)
     assert quick.yearly.mean and set(quick.yearly.mean) < set(full.yearly.mean)
     for name, counts in quick.yearly.mean.items():
         assert np.array_equal(counts, full.yearly.mean[name])
@@ -70,7 +70,7 @@ def test_by_default_two_maps_give_the_right_amount_of_scattered_growth():
     end = start | (np.random.default_rng(0).random(start.shape) < 0.1)
     model = Sleuth({2000: start, 2010: end}, device="cpu")
     forecast = model.predict(model.calibrate(runs=8).best, start=2000, stop=2010)
-    assert forecast.times.sum() / 100 == pytest.approx(np.sum(end & ~start), rel=0.15)
+    assert forecast.counts.sum() / 100 == pytest.approx(np.sum(end & ~start), rel=0.15)
 
 
 def test_the_race_does_as_well_as_the_grid_for_less(planted):
@@ -108,7 +108,7 @@ def test_suitability_acts_as_exclusion():
     suitability = np.random.default_rng(0).integers(0, 11, (30, 40)) / 10
     combined = np.maximum(LAYERS["excluded"], np.rint(100 * (1 - suitability)))
     guided, plain = (
-        Sleuth(**layers).predict([40] * 5, stop=2012, runs=4).times
+        Sleuth(**layers).predict([40] * 5, stop=2012, runs=4).counts
         for layers in (LAYERS | {"suitability": suitability}, LAYERS | {"excluded": combined})
     )
     np.testing.assert_array_equal(guided, plain)
@@ -117,15 +117,15 @@ def test_suitability_acts_as_exclusion():
 
 def test_a_true_exclusion_is_closed():
     closed = np.indices((30, 40))[0] < 15
-    times = Sleuth(LAYERS["urban"], excluded=closed).predict([40] * 5, stop=2012, runs=4).times
+    times = Sleuth(LAYERS["urban"], excluded=closed).predict([40] * 5, stop=2012, runs=4).counts
     assert times[~closed].any() and not times[closed].any()
 
 
 def test_cutoffs(model):
     forecast = model.predict([10] * 5, stop=2017)
-    np.testing.assert_array_equal(forecast.urban(), forecast.start | (forecast.times >= 33))
+    np.testing.assert_array_equal(forecast.urban(), forecast.start | (forecast.counts >= 33))
     misses = {
-        share: abs(np.sum(forecast.times >= share) - forecast.times.sum() / 100)
+        share: abs(np.sum(forecast.counts >= share) - forecast.counts.sum() / 100)
         for share in range(100, 0, -1)
     }
     assert forecast.cutoff("histogram") == min(misses, key=misses.get) / 100
@@ -137,7 +137,7 @@ def test_the_petri_dish_leans_south_only_with_suitability():
     assert dish.suitability[[0, 30, 60], 0].tolist() == [0, 0.5, 1]
     assert dish.plain.start.sum() == 1
     plain, guided = (
-        each.times[31:].sum() / each.times[:30].sum() for each in (dish.plain, dish.guided)
+        each.counts[31:].sum() / each.counts[:30].sum() for each in (dish.plain, dish.guided)
     )
     assert 0.8 < plain < 1.25 < 2 < guided
 

@@ -28,7 +28,7 @@ def assert_follows_the_book(shape, coefficients, seed):
             times[cell] += 1
             step_sum[cell] += year
             by_rule[rule][cell] += 1
-    np.testing.assert_array_equal(forecast.times, times)
+    np.testing.assert_array_equal(forecast.counts, times)
     np.testing.assert_array_equal(forecast.step_sum, step_sum)
     np.testing.assert_array_equal(forecast.rule, by_rule.argmax(axis=0))
 
@@ -81,23 +81,23 @@ def test_results_depend_on_neither_threads_nor_company():
         threaded = model.predict(sets[4], stop=2015, runs=40)
     for name, score in alone.scores.items():
         assert score[0] == together.scores[name][4]
-    np.testing.assert_array_equal(serial.times, threaded.times)
-    assert (model.predict(sets[4], stop=2015, runs=40, seed=1).times != serial.times).any()
+    np.testing.assert_array_equal(serial.counts, threaded.counts)
+    assert (model.predict(sets[4], stop=2015, runs=40, seed=1).counts != serial.counts).any()
 
 
 @pytest.mark.parametrize("frames_at_once", [1, 3, 100])
 def test_each_yearly_map_is_the_forecast_to_that_year(monkeypatch, frames_at_once):
-    monkeypatch.setattr(model_module, "_MOST_FRAME_CELLS", frames_at_once * 600)
+    monkeypatch.setattr(model_module, "_MAX_FRAME_CELLS", frames_at_once * 600)
     model = Sleuth(**region((20, 30)), device="cpu")
     yearly = {}
     drawn = model.predict([20] * 5, stop=2014, runs=5, on_year=yearly.__setitem__)
     np.testing.assert_equal(
         vars(drawn.yearly), vars(model.predict([20] * 5, stop=2014, runs=5).yearly)
     )
-    assert (drawn.times == yearly[2014]).all()
+    assert (drawn.counts == yearly[2014]).all()
     assert list(yearly) == list(range(2008, 2015))
     for year, times in yearly.items():
-        np.testing.assert_array_equal(times, model.predict([20] * 5, stop=year, runs=5).times)
+        np.testing.assert_array_equal(times, model.predict([20] * 5, stop=year, runs=5).counts)
 
 
 def test_blank_roads_are_no_roads():

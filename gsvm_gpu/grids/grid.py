@@ -11,7 +11,7 @@ from rasterio import warp
 from rasterio._err import CPLE_BaseError
 from rasterio.crs import CRS
 
-from gsvm_gpu.drivers.layer import strips
+from gsvm_gpu.grids.layer import strips
 
 _EQUATOR_RADIUS = 6_378_137.0
 _ECCENTRICITY_SQUARED = 6.694_379_990_14e-3

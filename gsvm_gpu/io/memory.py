@@ -7,12 +7,12 @@ import psutil
 
 from gsvm_gpu.backends import Backend
 from gsvm_gpu.errors import InputError
-from gsvm_gpu.io.grid import Grid
+from gsvm_gpu.grids.grid import Grid
 
 HOST = Backend("cpu")
 
 
-def require_memory(
+def check_memory(
     source: Path, grid: Grid, bytes_a_cell: int, where: Backend = HOST, remedies: Sequence[str] = ()
 ) -> None:
     needed = grid.size * bytes_a_cell

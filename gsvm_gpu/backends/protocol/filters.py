@@ -1,0 +1,6 @@
+"""The inner loops of the drivers."""
+
+from typing import Protocol
+
+
+class FilterPrimitives(Protocol): ...

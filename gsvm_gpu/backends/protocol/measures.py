@@ -1,0 +1,6 @@
+"""The inner loops of the validation measures."""
+
+from typing import Protocol
+
+
+class MeasurePrimitives(Protocol): ...

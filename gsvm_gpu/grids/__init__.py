@@ -1,0 +1,1 @@
+"""The few types that every stage passes around: grids, layers, land and demand."""
