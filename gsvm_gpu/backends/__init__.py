@@ -37,6 +37,10 @@ class Backend:
         """The array library: NumPy or CuPy."""
         return runtime.cupy() if self.name == "cuda" else np
 
+    def scipy(self, module: str) -> Any:
+        """A SciPy module, such as "ndimage", or CuPy's form of it."""
+        return runtime.scipy(module) if self.name == "cuda" else import_module(f"scipy.{module}")
+
     @property
     def description(self) -> str:
         return self._topic("device").describe()
@@ -58,6 +62,13 @@ class Backend:
         """`array` on this device and C-contiguous, copied only if it must be."""
         here = self.xp.asarray(array if self.name == "cuda" else to_host(array))
         return self.xp.ascontiguousarray(here, dtype=dtype)
+
+    def download_mask(self, mask: Array) -> NDArray[np.bool_]:
+        """A boolean array on the host. From a GPU it crosses as packed bits."""
+        if not is_on_gpu(mask):
+            return np.asarray(mask)
+        packed = to_host(self.xp.packbits(mask.ravel()))
+        return np.unpackbits(packed, count=mask.size).view(bool).reshape(mask.shape)
 
     def aligned_zeros(self, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
         """Zeros that start on a cache line."""

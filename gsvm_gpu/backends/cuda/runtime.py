@@ -15,8 +15,22 @@ Defines = Mapping[str, int | str]
 WARP = 32
 
 
+def library(name: str) -> Any:
+    """A module of CuPy. The emulator replaces this one function."""
+    return import_module(name)
+
+
 def cupy() -> Any:
-    return import_module("cupy")
+    return library("cupy")
+
+
+def cupyx() -> Any:
+    return library("cupyx")
+
+
+def scipy(module: str) -> Any:
+    """CuPy's form of a SciPy module, such as "ndimage"."""
+    return library(f"cupyx.scipy.{module}")
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,8 +62,8 @@ class Program:
 
 
 @cache
-def _module(library: Any, program: Program, defines: tuple[tuple[str, int | str], ...]) -> Any:
-    return library.RawModule(code=program.source(dict(defines)), options=program.options)
+def _module(cp: Any, program: Program, defines: tuple[tuple[str, int | str], ...]) -> Any:
+    return cp.RawModule(code=program.source(dict(defines)), options=program.options)
 
 
 def launch(kernel: Any, blocks: int, threads: int, *arguments: Any, shared_bytes: int = 0) -> None:
@@ -72,6 +86,20 @@ def c_type(real: DTypeLike) -> str:
 def attribute(name: str) -> int:
     """A property of the current GPU, such as MultiProcessorCount."""
     return cupy().cuda.Device().attributes[name]
+
+
+def multiprocessors() -> int:
+    return attribute("MultiProcessorCount")
+
+
+def shared_limit() -> int:
+    """Bytes of shared memory that one block may have, static and dynamic together."""
+    return attribute("MaxSharedMemoryPerBlockOptin")
+
+
+def has_watchdog() -> bool:
+    """Whether the driver ends a launch after a few seconds, as on a GPU that drives a display."""
+    return bool(attribute("KernelExecTimeout"))
 
 
 @cache
