@@ -1,5 +1,6 @@
 """The local and the global SVM together."""
 
+from functools import partial
 from operator import call
 from typing import Self
 
@@ -80,11 +81,18 @@ class LGSVM(GrowthClassifier):
         Without that, a held-out cell has patch mates in the training set, which favours the
         local models more than a forecast would.
         """
-        weights = np.unique(np.asarray(self.weight, np.float64))
-        if not weights.size or not ((weights >= 0) & (weights <= 1)).all():
-            raise InputError(f"weight is {self.weight!r}; expected numbers from 0 to 1.")
+        self._weights()
         X, signs = self._samples(X, y)
-        self.local_ = LocalSVM(
+        backend = get_backend(self.device)
+        check_coords(backend, coords, len(X))
+        local, global_ = self.unfitted_parts()
+        fits = partial(local.fit, X, signs, coords), partial(global_.fit, X, signs, groups=groups)
+        backend.overlapped(call, fits, 0)
+        return self._combine(local, global_, X, signs, groups)
+
+    def unfitted_parts(self) -> tuple[LocalSVM, GlobalSVM]:
+        """The local and the global model with this blend's settings, to be fitted separately."""
+        local = LocalSVM(
             self.bandwidth,
             self.local_C,
             C_per_model=self.C_per_model,
@@ -92,7 +100,7 @@ class LGSVM(GrowthClassifier):
             tol=self.tol,
             device=self.device,
         )
-        self.global_ = GlobalSVM(
+        global_ = GlobalSVM(
             self.C,
             self.gamma,
             cv=self.cv,
@@ -100,21 +108,40 @@ class LGSVM(GrowthClassifier):
             random_state=self.random_state,
             device=self.device,
         )
-        backend = get_backend(self.device)
-        check_coords(backend, coords, len(X))
+        return local, global_
 
-        def fit_local() -> Floats | None:
-            self.local_.fit(X, signs, coords)
-            return self._held_out_local(X, signs, groups) if len(weights) > 1 else None
+    def fit_from_parts(
+        self,
+        local: LocalSVM,
+        global_: GlobalSVM,
+        X: Array,
+        y: Array,
+        *,
+        groups: Array | None = None,
+    ) -> Self:
+        """As `fit`, given `unfitted_parts` that were fitted to the same `X`, `y` and `groups`.
 
-        parts = fit_local, lambda: self.global_.fit(X, signs, groups=groups)
-        local, _ = backend.overlapped(call, parts, 0)
-        self.C_, self.gamma_ = self.global_.C_, self.global_.gamma_
-        self.bandwidth_, self.weight_ = self.local_.bandwidth_, float(weights[0])
-        self.local_C_ = self.local_.C_
-        if local is not None:
-            self.choose_weight(weights, local, self.global_.cv_probability_, signs > 0, groups)
+        The parts are shared, not copied, and are left unchanged.
+        """
+        return self._combine(local, global_, *self._samples(X, y), groups)
+
+    def _combine(
+        self, local: LocalSVM, global_: GlobalSVM, X: Floats, signs: Floats, groups: Array | None
+    ) -> Self:
+        weights = self._weights()
+        self.local_, self.global_ = local, global_
+        self.C_, self.gamma_ = global_.C_, global_.gamma_
+        self.bandwidth_, self.local_C_, self.weight_ = local.bandwidth_, local.C_, float(weights[0])
+        if len(weights) > 1:
+            held_out = self._held_out_local(X, signs, groups)
+            self.choose_weight(weights, held_out, global_.cv_probability_, signs > 0, groups)
         return self
+
+    def _weights(self) -> Floats:
+        weights = np.unique(np.asarray(self.weight, np.float64))
+        if not weights.size or not ((weights >= 0) & (weights <= 1)).all():
+            raise InputError(f"weight is {self.weight!r}; expected numbers from 0 to 1.")
+        return weights
 
     def choose_weight(
         self, weights: Array, local: Floats, global_: Floats, grew: Array, groups: Array | None

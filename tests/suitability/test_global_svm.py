@@ -96,12 +96,14 @@ def test_the_iteration_cap_is_reported():
         GlobalSVM(C=1, gamma=1, max_iter=5, device="cpu").fit(X, y)
 
 
-def test_cuml_makes_the_final_fit_where_it_is_installed(monkeypatch):
+def test_a_broken_cuml_is_left_out(monkeypatch):
     monkeypatch.setattr(cuda_svm, "find_spec", lambda name: None)
     assert cuda_svm.final_svc(100) is SVC
     monkeypatch.setattr(cuda_svm, "find_spec", lambda name: name == "cuml")
     monkeypatch.setitem(sys.modules, "cuml.svm", SimpleNamespace(SVC=dict))
-    assert cuda_svm.final_svc(100) is dict
+    cuda_svm.check_final_fit.cache_clear()
+    assert cuda_svm.final_svc(100) is SVC and "cuML" in cuda_svm.check_final_fit()
+    cuda_svm.check_final_fit.cache_clear()
 
 
 @parametrize_with_checks(

@@ -1,5 +1,7 @@
 """Launchers for the SVM primitives."""
 
+from functools import cache
+from importlib import import_module
 from importlib.util import find_spec
 
 import numpy as np
@@ -170,8 +172,17 @@ def rbf_margins(X: Array, model: RbfModel) -> Array:
 
 
 def final_svc(samples: int) -> type:
-    if not find_spec("cuml"):
+    if not find_spec("cuml") or check_final_fit():
         return Backend("cpu").svm.final_svc(samples)
-    from cuml.svm import SVC
+    return import_module("cuml.svm").SVC
 
-    return SVC
+
+@cache
+def check_final_fit() -> str | None:
+    if find_spec("cuml"):
+        try:
+            svc = import_module("cuml.svm").SVC(C=1.0, gamma=1.0, tol=1e-3)
+            svc.fit(np.eye(2), np.array([-1.0, 1.0]), sample_weight=np.ones(2))
+        except Exception as error:  # A broken installation fails in many ways.
+            return f"cuML is installed but does not work ({error}), so it is not used."
+    return None

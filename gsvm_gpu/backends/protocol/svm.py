@@ -97,3 +97,6 @@ class SvmPrimitives(Protocol):
 
     def final_svc(self, samples: int) -> type:
         """The SVC class that makes a final fit to so many samples on this device."""
+
+    def check_final_fit(self) -> str | None:
+        """Try the library that makes final fits, once. If it is unusable, say what replaces it."""
