@@ -6,6 +6,7 @@ or NaN. A measure whose denominator is zero is None. Ratios are formed from exac
 
 from dataclasses import dataclass
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -125,6 +126,19 @@ def change_agreement_from_counts(counts: ArrayLike) -> ChangeAgreement:
         figure_of_merit=ratio(same - kept, cells - kept),
         kappa_simulation=ratio(same - chance, cells - chance),
     )
+
+
+def count_scores(hits: int, false_alarms: int, grew: int, stayed: int) -> dict[str, Any]:
+    """The scores on open land of a forecast, where `grew` cells developed and `stayed` did not."""
+    misses = grew - hits
+    table = [[stayed - false_alarms, false_alarms], [misses, hits]]
+    return {
+        "hits": hits,
+        "misses": misses,
+        "false_alarms": false_alarms,
+        "figure_of_merit": ratio(hits, grew + false_alarms),
+        "kappa": agreement_from_counts(table).kappa,
+    }
 
 
 def _dot(first: list[int], second: list[int]) -> int:

@@ -7,10 +7,10 @@ from scipy import ndimage
 from sklearn import metrics
 
 from gsvm_gpu.backends.cpu.threads import limit_threads
+from gsvm_gpu.pipeline.rules import past_growth_rate
 from gsvm_gpu.workflows.scoring import (
     Earlier,
     best_cells,
-    past_growth_rate,
     score_forecast,
     simple_rules,
 )
