@@ -1,5 +1,5 @@
 # From the repository's root: docker build -f docker/cpu.Dockerfile -t gsvm-gpu:cpu .
-FROM python:3.12-slim
+FROM python:3.14-slim
 
 # rasterio's wheels need the system's libexpat.
 RUN apt-get update \

@@ -1,6 +1,6 @@
 # From the repository's root: docker build -f docker/cuda.Dockerfile -t gsvm-gpu:cuda .
 # CUDA 13 comes in wheels. The host gives only its driver: docker run --gpus all ...
-FROM python:3.12-slim
+FROM python:3.14-slim
 
 # rasterio's wheels need the system's libexpat.
 RUN apt-get update \
