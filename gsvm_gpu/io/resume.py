@@ -1,11 +1,9 @@
 """Keeping unfinished work in the output folder, so that the same command can go on with it."""
 
-import hashlib
-import json
 import os
 import shutil
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -13,12 +11,14 @@ from typing import Any
 import numpy as np
 from filelock import FileLock, Timeout
 
+from gsvm_gpu import __version__
 from gsvm_gpu.errors import OutputError
 from gsvm_gpu.io.staging import cannot_write, leaving_no_empty
+from gsvm_gpu.pipeline.store import fingerprint
+from gsvm_gpu.progress import announce
 
-WORK_FOLDER = ".gsvm-resume"
+WORK_FOLDER, CALIBRATION_FOLDER = ".gsvm-resume", ".gsvm-calibration"
 _LOCK = ".gsvm-lock"
-_FORMAT = 1
 
 
 @contextmanager
@@ -58,50 +58,65 @@ def kept_on_failure(out: Path) -> Iterator[None]:
         ) from error
 
 
-class Checkpoints:
-    """Named sets of arrays. Each is stored whole or not at all, under the digest of its job."""
+class DiskStore:
+    """Sets of host arrays on disk, each stored whole or not at all.
+
+    A set is found again only by the same release, and under the same `job` and key. Both are
+    made of plain values and small host arrays.
+    """
 
     def __init__(self, folder: Path, job: Any) -> None:
-        text = json.dumps([_FORMAT, job], default=str)
-        self.folder, self._digest = folder, hashlib.sha256(text.encode()).hexdigest()[:24]
+        self._folder, self._job = folder, fingerprint((__version__, job))
+        self._from_before = set(folder.glob("*.npz"))
         self.scratch = folder / "scratch"
         """For files that no later attempt needs."""
 
-    def _path(self, name: object) -> Path:
-        return self.folder / f"{self._digest}-{name}.npz"
+    def _path(self, key: Any) -> Path:
+        return self._folder / f"{fingerprint((self._job, key))}.npz"
 
-    def save(self, name: object, arrays: Mapping[str, Any]) -> None:
-        unfinished = self.scratch / "checkpoint"
+    def get_or_compute(self, key: Any, work: Callable[[], Mapping[str, Any]]) -> Mapping[str, Any]:
+        if (arrays := self.get(key)) is not None:
+            return arrays
+        self.put(key, computed := work())
+        return computed
+
+    def put(self, key: Any, arrays: Mapping[str, Any]) -> None:
+        unfinished = self.scratch / self._path(key).name
         with unfinished.open("wb") as file:
             np.savez(file, **arrays)
             file.flush()
             os.fsync(file.fileno())
-        unfinished.replace(self._path(name))
+        unfinished.replace(self._path(key))
 
-    def load(self, name: object, *only: str) -> dict[str, np.ndarray] | None:
+    def get(self, key: Any, *only: str) -> dict[str, np.ndarray] | None:
         """All the arrays, or `only` some. None if they were never stored, or are damaged."""
+        path = self._path(key)
         try:
-            with self._path(name).open("rb") as file, np.load(file) as stored:
-                return {key: stored[key] for key in only or stored.files}
+            with path.open("rb") as file, np.load(file) as stored:
+                arrays = {name: stored[name] for name in only or stored.files}
         except (OSError, zipfile.BadZipFile, ValueError, EOFError, KeyError, NotImplementedError):
             return None
+        if path in self._from_before:
+            self._from_before.clear()
+            announce("Resuming the work that was stopped.")
+        return arrays
 
 
 @contextmanager
-def resuming(out: Path, job: Any) -> Iterator[Checkpoints]:
-    """The checkpoints of `job`: JSON-like data that says everything the results depend on.
+def resuming(out: Path, job: Any, folder_name: str = WORK_FOLDER) -> Iterator[DiskStore]:
+    """Lock `out`, and give the stored work of `job`, which says what all of that work depends on.
 
-    They are deleted, with those of any other job, when the block ends without an error.
+    It is deleted, with that of any other job, when the block ends without an error.
     """
-    folder = out / WORK_FOLDER
-    checkpoints = Checkpoints(folder, job)
+    folder = out / folder_name
     with lock_directory(out), kept_on_failure(out):
+        store = DiskStore(folder, job)
         try:
-            shutil.rmtree(checkpoints.scratch, ignore_errors=True)
-            checkpoints.scratch.mkdir(parents=True)
-            yield checkpoints
+            shutil.rmtree(store.scratch, ignore_errors=True)
+            store.scratch.mkdir(parents=True)
+            yield store
             shutil.rmtree(folder)
         finally:
-            shutil.rmtree(checkpoints.scratch, ignore_errors=True)
+            shutil.rmtree(store.scratch, ignore_errors=True)
             with suppress(OSError):
                 folder.rmdir()

@@ -10,7 +10,7 @@ from gsvm_gpu.backends import get_backend
 from gsvm_gpu.backends.cluster import Scheduler, on_cluster
 from gsvm_gpu.errors import GsvmError
 from gsvm_gpu.io.results import write_csv
-from gsvm_gpu.io.resume import Checkpoints, resuming
+from gsvm_gpu.io.resume import DiskStore, resuming
 from gsvm_gpu.io.staging import staged
 from gsvm_gpu.io.study.sweep import plan_sweep
 from gsvm_gpu.progress import announce, stage
@@ -88,7 +88,7 @@ def _folder_names(paths: Sequence[Path]) -> list[str]:
     return names
 
 
-def _one(path: Path, out: Path, options: dict[str, Any], checkpoints: Checkpoints) -> Outcome:
+def _one(path: Path, out: Path, options: dict[str, Any], checkpoints: DiskStore) -> Outcome:
     plan = plan_sweep(path, options["overrides"])
     inputs = Inputs(plan)
 
@@ -96,7 +96,7 @@ def _one(path: Path, out: Path, options: dict[str, Any], checkpoints: Checkpoint
         job = plan.options.model_dump(), inputs.settings, inputs.checksums
         return json.dumps([job, checksums([out])])
 
-    stored = checkpoints.load(out.name)
+    stored = checkpoints.get(out.name)
     if stored and stored["state"].item() == state():
         announce("Skipping the studies that were finished before.")
         return Outcome(str(path), out.name, "done", *json.loads(stored["figures"].item()))
@@ -106,5 +106,5 @@ def _one(path: Path, out: Path, options: dict[str, Any], checkpoints: Checkpoint
         metrics = run(path, out, **options).metrics
         figures = [None, metrics["placed"], metrics.get("figure_of_merit")]
     inputs.require_unchanged()
-    checkpoints.save(out.name, {"state": state(), "figures": json.dumps(figures)})
+    checkpoints.put(out.name, {"state": state(), "figures": json.dumps(figures)})
     return Outcome(str(path), out.name, "done", *figures)

@@ -10,7 +10,7 @@ from typing import Any
 
 from gsvm_gpu.backends import Backend
 from gsvm_gpu.backends.cluster import Scheduler, cluster_backend, slots, stream
-from gsvm_gpu.io.resume import Checkpoints, resuming
+from gsvm_gpu.io.resume import DiskStore, resuming
 from gsvm_gpu.io.staging import staged
 from gsvm_gpu.io.study.sweep import Setting, SweepPlan, plan_sweep
 from gsvm_gpu.progress import Record, announce, note, stage
@@ -115,7 +115,7 @@ class _Runner:
         plan: SweepPlan,
         preparer: Preparer,
         inputs: Inputs,
-        checkpoints: Checkpoints,
+        checkpoints: DiskStore,
         heard: Record,
     ) -> None:
         self._options, self._preparer, self._inputs = plan.options, preparer, inputs
@@ -135,7 +135,7 @@ class _Runner:
 
     def _tasks(self) -> Iterator[tuple[Any, ...]]:
         for setting in self._preparer.order:
-            stored, runs = self._checkpoints.load(setting.number), setting.study.simulate.runs
+            stored, runs = self._checkpoints.get(setting.number), setting.study.simulate.runs
             if stored:
                 announce("Resuming the sweep that was stopped.")
                 for each in stored["notes"].tolist():
@@ -188,6 +188,6 @@ class _Runner:
         started = monotonic()
         self._inputs.require_unchanged()
         arrays = active.sums.as_arrays() | conclusion | {"notes": self._heard.notes}
-        self._checkpoints.save(active.setting.number, arrays)
+        self._checkpoints.put(active.setting.number, arrays)
         pause = max(_SECONDS_BETWEEN_SAVES, (monotonic() - started) / _MAX_TIME_SAVING)
         self._save_at = monotonic() + pause

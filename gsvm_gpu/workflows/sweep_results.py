@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gsvm_gpu.io.results import write_csv, write_json
-from gsvm_gpu.io.resume import Checkpoints
+from gsvm_gpu.io.resume import DiskStore
 from gsvm_gpu.io.study.sweep import Setting, SweepPlan, as_cell
 from gsvm_gpu.progress import note
 from gsvm_gpu.report.sweep import Pooled, write_sweep_page
@@ -92,7 +92,7 @@ def _scores_of_counts(hits: int, false_alarms: int, stayed: int, grew: int) -> M
 class _Stored:
     """The finished settings, read back one at a time."""
 
-    def __init__(self, plan: SweepPlan, checkpoints: Checkpoints) -> None:
+    def __init__(self, plan: SweepPlan, checkpoints: DiskStore) -> None:
         self.settings, self._checkpoints = plan.settings, checkpoints
         self.summaries = {
             setting: json.loads(self.read(setting, "summary")["summary"].item())
@@ -102,7 +102,7 @@ class _Stored:
         self.rows: list[dict[str, Any]] = []
 
     def read(self, setting: Setting, *names: str) -> dict[str, np.ndarray]:
-        stored = self._checkpoints.load(setting.number, *names)
+        stored = self._checkpoints.get(setting.number, *names)
         if stored is None:
             raise FileNotFoundError(2, f"The stored work of setting {setting.number} is gone")
         return stored
@@ -168,7 +168,7 @@ def write_results(
     folder: Path,
     plan: SweepPlan,
     preparer: Preparer,
-    checkpoints: Checkpoints,
+    checkpoints: DiskStore,
     record: Mapping[str, Any],
 ) -> tuple[list[dict[str, Any]], dict[str, dict[str, float]]]:
     stored, notes = _Stored(plan, checkpoints), set()

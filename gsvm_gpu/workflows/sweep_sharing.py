@@ -16,7 +16,7 @@ from gsvm_gpu.growth.ensemble import Ensemble
 from gsvm_gpu.growth.sleuth.engine import Engine
 from gsvm_gpu.growth.sleuth.forecast import choose_cutoff
 from gsvm_gpu.growth.sleuth.settings import Coefficients
-from gsvm_gpu.io.resume import Checkpoints
+from gsvm_gpu.io.resume import DiskStore
 from gsvm_gpu.io.scratch import Bits
 from gsvm_gpu.io.study import Study
 from gsvm_gpu.io.study.sweep import Setting
@@ -116,7 +116,7 @@ class Preparer:
     """Keeps only the latest result of each stage, so take the settings in the given `order`."""
 
     def __init__(
-        self, settings: Sequence[Setting], backend: Backend, checkpoints: Checkpoints
+        self, settings: Sequence[Setting], backend: Backend, checkpoints: DiskStore
     ) -> None:
         self._checkpoints = checkpoints
         self._backend, self._once = backend, Latest()
@@ -222,7 +222,7 @@ class Preparer:
             return Shared(Engine, model.layers, model.rules), roads
 
         def calibrated() -> Coefficients:
-            return sleuth.coefficients(seed, self._checkpoints.folder)[0]
+            return sleuth.coefficients(seed, self._checkpoints.scratch.parent)[0]
 
         coefficients = self._once("calibration", (key, keys.calibration), calibrated)
         engine, roads = self._once("engine", (key, keys.limits, keys.terrain), ahead)

@@ -11,7 +11,7 @@ import pytest
 from gsvm_gpu import run
 from gsvm_gpu.errors import InputError, OutputError
 from gsvm_gpu.growth.sleuth.evaluation import Evaluator
-from gsvm_gpu.io.resume import WORK_FOLDER, Checkpoints
+from gsvm_gpu.io.resume import WORK_FOLDER, DiskStore
 from gsvm_gpu.workflows import sweep as workflow
 from tests.small_city import QUICK, contents, read, rewrite, small_city
 from tests.sweeps import GRID_SEARCH, quick_sweep
@@ -121,7 +121,7 @@ def test_a_sweep_killed_while_calibrating_goes_on_from_there(study, tmp_path, mo
 
 def test_damaged_work_is_done_again(study, whole, tmp_path, simulated):
     kill_at(workflow, "write_results", 1, lambda: go(study, tmp_path))
-    first = next((tmp_path / WORK_FOLDER).glob("*-1.npz"))
+    first = next((tmp_path / WORK_FOLDER).glob("*.npz"))
     damaged = bytearray(first.read_bytes())
     damaged[len(damaged) // 3] ^= 1
     first.write_bytes(damaged)
@@ -163,7 +163,7 @@ def test_a_full_disk_loses_nothing(
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     earlier = contents(go(study, tmp_path, runs=3).out)
-    owner, name, call = (Checkpoints, "save", 4) if failing == "checkpoint" else (os, "replace", 30)
+    owner, name, call = (DiskStore, "put", 4) if failing == "checkpoint" else (os, "replace", 30)
     monkeypatch.setattr(owner, name, getattr(owner, name))
     interrupt(owner, name, call, full)
     with pytest.raises(OutputError, match=r"No space left on device.*same command goes on"):

@@ -1,0 +1,160 @@
+"""Computing once whatever several settings share.
+
+A stage is a function of its arguments alone, and its result is kept under a fingerprint of the
+function and of all those arguments. So no list says which settings a stage reads, and none can be
+out of date. Arguments and results are shared between stages: never change one in place.
+"""
+
+import hashlib
+import threading
+import uuid
+import weakref
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import fields, is_dataclass
+from functools import partial
+from pathlib import PurePath
+from types import FunctionType, ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+from pydantic import BaseModel
+
+_PLAIN = (type(None), int, float, str, bytes, range, PurePath, np.generic)
+_MAX_HASHED_BYTES = 1 << 20
+_MAX_RESULTS = 512
+_LEAST_BUDGET = 64 << 20
+
+_identities: dict[int, str] = {}
+
+
+def fingerprint(value: Any) -> str:
+    """A digest that two values share only if a stage would give the same result for both.
+
+    Settings and small host arrays count by their content, and a stage's result by the key that it
+    was computed under. Any other object, such as a large grid, equals only itself.
+    """
+    digest = hashlib.sha256()
+    for piece in _pieces(value):
+        digest.update(piece.encode() + b"\0")
+    return digest.hexdigest()[:32]
+
+
+def _pieces(value: Any) -> Iterator[str]:
+    if isinstance(value, _PLAIN):
+        yield repr(value)
+    elif id(value) in _identities:
+        yield _identities[id(value)]
+    elif isinstance(value, type | FunctionType) and "<" not in value.__qualname__:
+        yield f"{value.__module__}.{value.__qualname__}"
+    elif _is_small_array(value):
+        yield f"{value.dtype}{value.shape}{hashlib.sha256(value.tobytes()).hexdigest()}"
+    elif (members := _members(value)) is not None:
+        yield f"{type(value).__qualname__}[{len(members)}]"
+        for member in members:
+            yield from _pieces(member)
+    else:
+        yield _identify(value, uuid.uuid4().hex)
+
+
+def _is_small_array(value: Any) -> bool:
+    is_array = type(value) is np.ndarray and not value.dtype.hasobject
+    return is_array and value.nbytes <= _MAX_HASHED_BYTES
+
+
+def _members(value: Any) -> list[Any] | None:
+    if isinstance(value, tuple | list):
+        return list(value)
+    if isinstance(value, Mapping):
+        return list(value.items())
+    if isinstance(value, BaseModel):
+        return [*value, sorted(value.model_fields_set)]
+    if is_dataclass(value) and not isinstance(value, type):
+        return [getattr(value, field.name) for field in fields(value)]
+    return None
+
+
+def _identify(value: Any, name: str) -> str:
+    """Give an object a name for as long as it lives, unless it has one."""
+    with suppress(TypeError):  # Numbers and tuples cannot be referred to weakly.
+        weakref.finalize(value, _identities.pop, id(value), None).atexit = False
+        return _identities.setdefault(id(value), name)
+    return name
+
+
+def _array_sizes(value: Any, found: dict[int, int]) -> dict[int, int]:
+    """The bytes of each array that a value holds, by the array's identity."""
+    if id(value) not in found and not isinstance(value, (*_PLAIN, type, FunctionType, ModuleType)):
+        found[id(value)] = value.nbytes if hasattr(type(value), "dtype") else 0
+        inner = value if isinstance(value, dict) else getattr(value, "__dict__", {})
+        for member in value if isinstance(value, tuple | list) else list(inner.values()):
+            _array_sizes(member, found)
+    return found
+
+
+class _Kept(NamedTuple):
+    result: Any
+    sizes: dict[int, int]
+    slot: Hashable
+
+
+class Store:
+    """Results in memory. Past `budget` bytes, those that were used least recently go.
+
+    A result with a `slot`, such as a land map, is outside the budget. It stays until another
+    result takes its slot.
+    """
+
+    def __init__(self, budget: int = 0) -> None:
+        self.budget = budget
+        self._kept: OrderedDict[str, _Kept] = OrderedDict()
+        self._lock = threading.Lock()
+        self._computing: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
+
+    def call[Result](
+        self, stage: Callable[..., Result], *arguments: Any, slot: Hashable = None
+    ) -> Result:
+        """`stage(*arguments)`, computed only if it is not kept."""
+        return self.get_or_compute((stage, arguments), partial(stage, *arguments), slot)
+
+    def get_or_compute[Result](
+        self, key: Any, work: Callable[[], Result], slot: Hashable = None
+    ) -> Result:
+        """The result kept under `key`, or else that of `work`, which must depend on it alone."""
+        name = fingerprint((key, slot))
+        with self._lock:
+            computing = self._computing.setdefault(name, threading.RLock())
+        with computing:
+            with self._lock:
+                if name in self._kept:
+                    self._kept.move_to_end(name)
+                    return self._kept[name].result
+                if slot is not None:  # Emptied first, so that two are never held.
+                    self._drop([old for old, kept in self._kept.items() if kept.slot == slot])
+            result = work()
+            _identify(result, name)
+            sizes = {array: size for array, size in _array_sizes(result, {}).items() if size}
+            with self._lock:
+                self._kept[name] = _Kept(result, sizes, slot)
+                self._trim()
+            return result
+
+    def __contains__(self, key: Any) -> bool:
+        return fingerprint((key, None)) in self._kept
+
+    def _trim(self) -> None:
+        counted = {a for kept in self._kept.values() if kept.slot is not None for a in kept.sizes}
+        spare, surplus = _LEAST_BUDGET + self.budget, []
+        for age, (name, kept) in enumerate(reversed(self._kept.items())):
+            size = sum(size for array, size in kept.sizes.items() if array not in counted)
+            if kept.slot is None and (size > spare or age >= _MAX_RESULTS):
+                surplus.append(name)
+            else:
+                spare -= size
+                counted.update(kept.sizes)
+        self._drop(surplus)
+
+    def _drop(self, names: list[str]) -> None:
+        for name in names:
+            del self._kept[name]
