@@ -2,14 +2,15 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from affine import Affine
 from rasterio import warp
-from rasterio._err import CPLE_BaseError
 from rasterio.crs import CRS
+from rasterio.errors import RasterioError
 
 from gsvm_gpu.grids.layer import strips
 
@@ -71,8 +72,9 @@ class Grid:
             self.shape[1] / 2 + np.array([0, 0, -0.5, 0.5]), row + np.array([-0.5, 0.5, 0, 0])
         )
         try:
-            longitude, latitude = np.radians(warp.transform(self.crs, "EPSG:4326", x, y))
-        except CPLE_BaseError:
+            with gdal_errors():
+                longitude, latitude = np.radians(warp.transform(self.crs, "EPSG:4326", x, y))
+        except RasterioError:
             return math.nan, math.nan
         bulge = 1 - _ECCENTRICITY_SQUARED * math.sin(latitude[2]) ** 2
         north = _EQUATOR_RADIUS * (1 - _ECCENTRICITY_SQUARED) / bulge**1.5
@@ -106,6 +108,20 @@ class Grid:
             f"{self.shape[1]:,} x {self.shape[0]:,} cells of {width:.5g} x {height:.5g} m, "
             f"{crs_name(self.crs)}"
         )
+
+
+@contextmanager
+def gdal_errors() -> Iterator[None]:
+    """Raise every error of rasterio's as a `RasterioError`.
+
+    Its warping and copying let GDAL's errors out under private classes, with no public base.
+    """
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, RasterioError) or not type(error).__module__.startswith("rasterio."):
+            raise
+        raise RasterioError(str(error)) from error
 
 
 def crs_name(crs: CRS | None) -> str:

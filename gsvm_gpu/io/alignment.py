@@ -1,19 +1,20 @@
 """Deciding how a raster comes onto the land maps' grid, or why it cannot."""
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from rasterio._err import CPLE_BaseError
 from rasterio.crs import CRS
+from rasterio.errors import RasterioError
 from rasterio.warp import transform, transform_bounds
 
 from gsvm_gpu.errors import InputError
-from gsvm_gpu.grids.grid import Grid, crs_name, describe_extent
+from gsvm_gpu.grids.grid import Grid, crs_name, describe_extent, gdal_errors
 
-_DRIFT = 0.05  # Cells by which two lattices of "the same" cell size may part across the grid.
-_UNSEEN = 1e-3  # Cells of offset that are rounding, and not worth a word.
+_MAX_DRIFT = 0.05  # Two cell sizes are the same if the grids drift apart by fewer cells than this.
+_ROUNDING = 1e-3  # An offset of fewer cells is rounding, and is not reported.
 
 Bounds = tuple[float, float, float, float]
 
@@ -47,18 +48,19 @@ class Shift:
 
 @dataclass(frozen=True)
 class Warp:
-    """GDAL resamples the cells by `method`. `fineness` counts the source's cells in one."""
+    """GDAL resamples the cells by `method`. `source_cells` of them fit in one of the grid's."""
 
     method: str
-    fineness: float
+    source_cells: float
     description: str
 
 
 def plan_alignment(path: Path, source: Grid, grid: Grid, *, continuous: bool) -> Shift | Warp:
+    """Copy the cells where the two grids line up, and resample them where they do not."""
     height, width = grid.shape
     if source.transform.is_identity and not source.crs and source.shape == grid.shape:
-        said = "no georeferencing; matched to the land maps cell by cell" if source != grid else ""
-        return Shift(Axis(0, 1, height), Axis(0, 1, width), said)
+        finding = "no georeferencing; matched to the land maps cell by cell"
+        return Shift(Axis(0, 1, height), Axis(0, 1, width), finding if source != grid else "")
     # Where the grid's corner, and the ends of its first row and column, fall in the source.
     columns, rows = source.index(*grid.locate(np.array([0, width, 0]), np.array([0, 0, height])))
     across, down = columns[1:] - columns[0], rows[1:] - rows[0]
@@ -66,7 +68,7 @@ def plan_alignment(path: Path, source: Grid, grid: Grid, *, continuous: bool) ->
     findings = []
     if bool(source.crs) != bool(grid.crs):
         if drift > 0.5 or across[0] < 0 or down[1] < 0 or max(abs(columns[0]), abs(rows[0])) > 0.5:
-            raise _unplaced(path, source, grid)
+            raise _missing_crs_error(path, source, grid)
         drift = 0
         findings.append(
             "taken to share the land maps' unstated CRS"
@@ -75,18 +77,19 @@ def plan_alignment(path: Path, source: Grid, grid: Grid, *, continuous: bool) ->
         )
     elif not _same_coordinates(source.crs, grid):
         west, south, east, north = require_overlap(path, source.bounds, source.crs, grid)
-        fineness = abs(grid.transform.determinant * source.size / ((east - west) * (north - south)))
-        return _warp(f"reprojected from {crs_name(source.crs)}", fineness, continuous)
+        area = (east - west) * (north - south)
+        source_cells = abs(grid.transform.determinant * source.size / area)
+        return _warp(f"reprojected from {crs_name(source.crs)}", source_cells, continuous)
     require_overlap(path, source.bounds, grid.crs, grid)
-    if drift > _DRIFT:
-        fineness = abs(grid.transform.determinant / source.transform.determinant)
+    if drift > _MAX_DRIFT:
+        source_cells = abs(grid.transform.determinant / source.transform.determinant)
         turned = max(abs(abs(across[1]) - height), across[0], down[1], key=abs)
-        exact = abs(turned) < _DRIFT and abs(abs(down[0]) - width) < _DRIFT
-        return _warp(f"resampled from {source}", fineness, continuous and not exact)
+        exact = abs(turned) < _MAX_DRIFT and abs(abs(down[0]) - width) < _MAX_DRIFT
+        return _warp(f"resampled from {source}", source_cells, continuous and not exact)
     by_row = _axis(rows[0], down[1], source.shape[0])
     by_column = _axis(columns[0], across[0], source.shape[1])
     off = np.array([rows[0] - round(rows[0]), columns[0] - round(columns[0])])
-    if np.abs(off).max() > _UNSEEN:
+    if np.abs(off).max() > _ROUNDING:
         metres = math.hypot(*(off * grid.cell_size))
         findings.append(f"{metres:.3g} m off the grid; snapped to it with its values kept")
     if min(by_row.step, by_column.step) < 0:
@@ -98,15 +101,13 @@ def plan_alignment(path: Path, source: Grid, grid: Grid, *, continuous: bool) ->
 
 def require_overlap(path: Path, bounds: Bounds, crs: CRS | None, grid: Grid) -> Bounds:
     """A layer's bounds in the grid's CRS, or an InputError if they miss the grid."""
-    try:
+    with suppress(RasterioError), gdal_errors():
         same = crs == grid.crs or not crs or not grid.crs
         # A layer of the whole world has no bounds in a local projection, so look from both sides.
         moved = bounds if same else transform_bounds(crs, grid.crs, *bounds)
         seen = grid.bounds if same else transform_bounds(grid.crs, crs, *grid.bounds)
-        if _meet(moved, grid.bounds) or _meet(bounds, seen):
+        if _intersect(moved, grid.bounds) or _intersect(bounds, seen):
             return moved
-    except CPLE_BaseError:
-        pass
     raise InputError(
         f"{path} does not overlap the land maps: it covers {describe_extent(bounds, crs)}, and "
         f"they cover {describe_extent(grid.bounds, grid.crs)}. Check that it is the right file, "
@@ -120,13 +121,14 @@ def _same_coordinates(crs: CRS | None, grid: Grid) -> bool:
         return True
     corners = np.array([[0, 1, 0], [0, 0, 1]]) * np.array(grid.shape[::-1])[:, None]
     try:
-        moved = np.array(transform(grid.crs, crs, *grid.locate(*corners)))
-    except CPLE_BaseError:
+        with gdal_errors():
+            moved = np.array(transform(grid.crs, crs, *grid.locate(*corners)))
+    except RasterioError:
         return False
-    return bool(np.isfinite(moved).all() and np.abs(grid.index(*moved) - corners).max() < _UNSEEN)
+    return bool(np.isfinite(moved).all() and np.abs(grid.index(*moved) - corners).max() < _ROUNDING)
 
 
-def _meet(a: Bounds, b: Bounds) -> bool:
+def _intersect(a: Bounds, b: Bounds) -> bool:
     return a[0] < b[2] and b[0] < a[2] and a[1] < b[3] and b[1] < a[3]
 
 
@@ -135,12 +137,12 @@ def _axis(corner: float, span: float, length: int) -> Axis:
     return Axis(math.floor(corner + step / 2), step, length)
 
 
-def _warp(finding: str, fineness: float, continuous: bool) -> Warp:
-    method = "nearest" if not continuous else "average" if fineness > 3.5 else "bilinear"
-    return Warp(method, fineness, finding)
+def _warp(finding: str, source_cells: float, continuous: bool) -> Warp:
+    method = "nearest" if not continuous else "average" if source_cells > 3.5 else "bilinear"
+    return Warp(method, source_cells, finding)
 
 
-def _unplaced(path: Path, source: Grid, grid: Grid) -> InputError:
+def _missing_crs_error(path: Path, source: Grid, grid: Grid) -> InputError:
     lacking = "the land maps have" if source.crs else "it has"
     return InputError(
         f"Cannot place {path}: {lacking} no CRS, and the grids differ. It has {source}, covering "

@@ -8,12 +8,12 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import rasterio
-from rasterio._err import CPLE_BaseError
 from rasterio.errors import NotGeoreferencedWarning, RasterioError
 from rasterio.io import DatasetReader
 
 from gsvm_gpu.backends.cpu.threads import library_threads
 from gsvm_gpu.errors import InputError
+from gsvm_gpu.grids.grid import gdal_errors
 
 # Drivers for web services, and for catalogues that point at other data sets.
 _SERVICES = ("DAAS", "EEDA", "EEDAI", "HTTP", "NGW", "OGCAPI", "PLMOSAIC", "WCS", "WMS", "WMTS")
@@ -41,7 +41,7 @@ def ignoring(category: type[Warning]) -> Iterator[None]:
 @contextmanager
 def open_raster(path: Path) -> Iterator[DatasetReader]:
     """Open a local raster. GDAL's errors within the block become an InputError that names it."""
-    _vet(path, set(), 0)
+    _check_references(path, set(), 0)
     with _open(path) as dataset:
         yield dataset
 
@@ -49,29 +49,32 @@ def open_raster(path: Path) -> Iterator[DatasetReader]:
 @contextmanager
 def _open(path: Path) -> Iterator[DatasetReader]:
     try:
-        with rasterio.Env(GDAL_NUM_THREADS=str(library_threads()), **_SETTINGS) as env:
+        with (
+            gdal_errors(),
+            rasterio.Env(GDAL_NUM_THREADS=str(library_threads()), **_SETTINGS) as env,
+        ):
             drivers = [name for name in env.drivers() if name not in _REMOTE]
             with ignoring(NotGeoreferencedWarning):
                 dataset = DatasetReader(path.absolute(), driver=drivers)
             with dataset:
                 yield dataset
-    except (RasterioError, CPLE_BaseError) as error:
+    except RasterioError as error:
         raise InputError(
             f"Cannot read {path} as a raster: {str(error.__cause__ or error).rstrip('.')}. "
             "Expected a whole, local file such as a GeoTIFF; export it again."
         ) from error
 
 
-def _vet(path: Path, vetted: set[Path], depth: int) -> None:
+def _check_references(path: Path, checked: set[Path], depth: int) -> None:
     """GDAL opens a VRT's sources, masks and overviews with any driver, so try ours first."""
     if depth > _MAX_DEPTH:
         raise InputError(f"{path} refers to itself, or through over {_MAX_DEPTH} other files.")
     sidecars = [path.with_name(path.name + end) for end in (".msk", ".MSK", ".ovr", ".OVR")]
     for other in [*filter(Path.is_file, sidecars), *_sources(path)]:
-        if other not in vetted:
-            _vet(other, vetted, depth + 1)
+        if other not in checked:
+            _check_references(other, checked, depth + 1)
             with _open(other):
-                vetted.add(other)
+                checked.add(other)
 
 
 def _sources(path: Path) -> Iterator[Path]:

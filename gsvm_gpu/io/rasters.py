@@ -10,7 +10,6 @@ import numpy as np
 import rasterio
 import rasterio.shutil
 from affine import Affine
-from rasterio._err import CPLE_BaseError
 from rasterio.crs import CRS
 from rasterio.enums import MaskFlags, Resampling
 from rasterio.errors import CRSError, NotGeoreferencedWarning, RasterioError
@@ -18,9 +17,10 @@ from rasterio.io import DatasetReader, MemoryFile
 from rasterio.vrt import WarpedVRT
 from rasterio.windows import Window
 
+from gsvm_gpu.backends import Array, to_host
 from gsvm_gpu.backends.cpu.threads import library_threads
 from gsvm_gpu.errors import InputError, OutputError
-from gsvm_gpu.grids.grid import Grid
+from gsvm_gpu.grids.grid import Grid, gdal_errors
 from gsvm_gpu.io.alignment import Shift, Warp, plan_alignment
 from gsvm_gpu.io.offline import open_raster
 from gsvm_gpu.io.study.layers import LayerSpec
@@ -31,13 +31,8 @@ MAX_SIDE = 1_000_000
 _MAX_PARTS = 32
 _STRIP_CELLS = 1 << 22
 _LARGEST_VALUE = 1e38  # Beyond it lie the nodata values of float32, declared or not.
-_COG = {
-    "driver": "COG",
-    "compress": "deflate",
-    "level": 1,
-    "resampling": "nearest",
-    "bigtiff": "if_safer",
-}
+# ZSTD is hardly quicker than this level, and older programs cannot read it.
+_COG = {"driver": "COG", "compress": "deflate", "level": 1, "bigtiff": "if_safer"}
 _LOCAL_CRS = CRS.from_wkt('LOCAL_CS["shared",UNIT["metre",1]]')
 
 
@@ -88,11 +83,16 @@ def read_raster(spec: LayerSpec, grid: Grid, *, continuous: bool = False) -> Ali
         for place, block, present in blocks:
             valid[place] = present
             block = block * scale + offset if scaled else block
-            np.copyto(values[place], block, "unsafe", where=present)
-    said = f"{plan.description} ({plan.method})" if isinstance(plan, Warp) else plan.description
-    if said:
-        note(f"{spec.path.name}: {said}.")
-    return Aligned(values, valid, origin=str(source), alignment=said, nodata=nodata)
+            if block.dtype.kind == "f":
+                np.copyto(values[place], block, "unsafe", where=present)
+            else:  # Quicker than a masked copy, but it would let NaN through.
+                np.multiply(block, present, out=values[place], casting="unsafe")
+    alignment = (
+        f"{plan.description} ({plan.method})" if isinstance(plan, Warp) else plan.description
+    )
+    if alignment:
+        note(f"{spec.path.name}: {alignment}.")
+    return Aligned(values, valid, origin=str(source), alignment=alignment, nodata=nodata)
 
 
 def read_marks(spec: LayerSpec, grid: Grid, mark: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
@@ -109,7 +109,7 @@ def read_marks(spec: LayerSpec, grid: Grid, mark: Callable[[np.ndarray], np.ndar
             for place, block, present in _shifted(dataset, band, nodata, plan, grid):
                 marks[place] = mark(block) * present
         else:
-            parts = math.ceil(min(math.sqrt(plan.fineness) - 0.01, _MAX_PARTS)) or 1
+            parts = math.ceil(min(math.sqrt(plan.source_cells) - 0.01, _MAX_PARTS)) or 1
             a, b, c, d, e, f = grid.transform[:6]
             shape = grid.shape[0] * parts, grid.shape[1] * parts
             fine = Grid(shape, Affine(a / parts, b / parts, c, d / parts, e / parts, f), grid.crs)
@@ -165,7 +165,7 @@ def _nodata_of(dataset: DatasetReader, band: int, spec: LayerSpec) -> float | No
     return None if spec.nodata == "none" else spec.nodata
 
 
-Blocks = Iterator[tuple[tuple[slice, slice], np.ndarray, np.ndarray]]
+type Blocks = Iterator[tuple[tuple[slice, slice], np.ndarray, np.ndarray]]
 
 
 def _shifted(
@@ -220,27 +220,32 @@ def _present(block: np.ndarray, nodata: float | None) -> np.ndarray:
     return block != int(nodata)
 
 
-def write_raster(path: Path, array: np.ndarray, grid: Grid, *, nodata: float | None) -> None:
+def write_raster(path: Path, array: Array, grid: Grid, *, nodata: float | None) -> None:
     """Write one band as a Cloud Optimized GeoTIFF. The same array always gives the same bytes.
 
     Overviews take the nearest cell, so they hold no value that the array lacks. Bools are written
-    as bytes. Safe to call from threads.
+    as bytes. The array may lie on any device. Safe to call from threads.
     """
     if array.shape != grid.shape:
         raise InputError(f"The array for {path} has shape {array.shape}; expected {grid.shape}.")
+    array = to_host(array)
     if array.dtype == bool:
         array = array.view(np.uint8)
     if grid.transform.is_identity:  # `catch_warnings` would not be safe in threads.
         warnings.simplefilter("ignore", NotGeoreferencedWarning)
     about = {"crs": grid.crs, "transform": grid.transform, "dtype": array.dtype, "nodata": nodata}
     # Tiles are square, so on a thin grid large ones would be mostly padding.
-    tiling = {"blocksize": 512 if min(grid.shape) > 256 else 128, "num_threads": library_threads()}
+    tile = 512 if min(grid.shape) > 256 else 128
+    halvings = ((max(grid.shape) - 1) // tile).bit_length()  # until one tile holds the grid
+    options = _COG | {"blocksize": tile, "num_threads": library_threads()}
     try:
-        with MemoryFile() as memory:
+        with gdal_errors(), MemoryFile() as memory:
             # Unlike a dataset that writes a COG as it closes, `copy` lets other threads run.
             with rasterio.open("", "w+", "MEM", *grid.shape[::-1], 1, **about) as plain:
                 plain.write(array[None])
-                rasterio.shutil.copy(plain, memory.name, **_COG, **tiling)
+                # Left to itself, the COG driver would compress the overviews twice.
+                plain.build_overviews([2 << n for n in range(halvings)], Resampling.nearest)
+                rasterio.shutil.copy(plain, memory.name, **options)
             Path(path).write_bytes(memory.getbuffer())  # GDAL can miss a full disk; Python cannot.
-    except (RasterioError, CPLE_BaseError) as error:
+    except RasterioError as error:
         raise OutputError(f"Cannot write {path}: {error}.") from error

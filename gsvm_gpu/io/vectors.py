@@ -11,11 +11,11 @@ import pyogrio
 import shapely
 from pyogrio.errors import DataLayerError, DataSourceError
 from rasterio import warp
-from rasterio._err import CPLE_BaseError
+from rasterio.errors import RasterioError
 from rasterio.features import rasterize
 
 from gsvm_gpu.errors import InputError
-from gsvm_gpu.grids.grid import Grid, crs_name
+from gsvm_gpu.grids.grid import Grid, crs_name, gdal_errors
 from gsvm_gpu.io.alignment import require_overlap
 from gsvm_gpu.io.offline import ignoring
 from gsvm_gpu.io.rasters import Aligned, parse_crs
@@ -127,17 +127,18 @@ def read_features(spec: LayerSpec, grid: Grid) -> Features:
     require_overlap(spec.path, tuple(shapely.total_bounds(shapes[kept])), crs, grid)
     if values is not None:
         kept &= _chosen(spec, values)
-    around, moves = _surroundings(grid), crs and crs != grid.crs
+    around, reproject = _surroundings(grid), crs and crs != grid.crs
     try:
-        around = warp.transform_bounds(grid.crs, crs, *around) if moves else around
-        if around[0] < around[2]:  # Otherwise it spans the date line.
-            kept &= shapely.intersects(shapely.envelope(shapes), shapely.box(*around))
-        shapes = shapes[kept]
-        if moves and len(shapes):
-            shapes = shapely.transform(
-                shapes, lambda xy: np.column_stack(warp.transform(crs, grid.crs, *xy.T))
-            )
-    except CPLE_BaseError as error:
+        with gdal_errors():
+            around = warp.transform_bounds(grid.crs, crs, *around) if reproject else around
+            if around[0] < around[2]:  # Otherwise it spans the date line.
+                kept &= shapely.intersects(shapely.envelope(shapes), shapely.box(*around))
+            shapes = shapes[kept]
+            if reproject and len(shapes):
+                shapes = shapely.transform(
+                    shapes, lambda xy: np.column_stack(warp.transform(crs, grid.crs, *xy.T))
+                )
+    except RasterioError as error:
         raise InputError(
             f"Cannot reproject {spec.path} to {crs_name(grid.crs)}: {error}. Clip it to the region."
         ) from error

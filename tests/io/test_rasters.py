@@ -6,8 +6,9 @@ from rasterio import warp
 from rasterio.crs import CRS as Crs
 
 from gsvm_gpu.backends.cpu.threads import limit_threads, map_threads
-from gsvm_gpu.errors import InputError
+from gsvm_gpu.errors import InputError, OutputError
 from gsvm_gpu.grids.grid import Grid
+from gsvm_gpu.io import rasters
 from gsvm_gpu.io.rasters import read_grid, read_raster, write_raster
 from gsvm_gpu.io.study import LayerSpec
 from tests.study_files import CRS, NORTH, SHAPE, TRANSFORM, WEST, save_raster
@@ -47,6 +48,15 @@ def test_values_are_kept_exactly(tmp_path, values, transform, crs, said):
 def test_cells_beyond_a_smaller_layer_are_not_valid(tmp_path):
     layer = read(save_raster(tmp_path / "a.tif", VALUES[5:20, 7:], placed(210, -150)))
     np.testing.assert_array_equal(layer.values[layer.valid], VALUES[5:20, 7:].ravel())
+    assert layer.valid[5:20, 7:].all() and not layer.values[~layer.valid].any()
+
+
+@pytest.mark.parametrize("continuous", [False, True])
+def test_whole_numbers_are_0_where_they_are_nodata(tmp_path, continuous):
+    codes = np.where(VALUES > 0.5, 2**31, 1000 * VALUES).astype(np.uint32)
+    layer = read(save_raster(tmp_path / "a.tif", codes, nodata=2**31), continuous)
+    np.testing.assert_array_equal(layer.valid, VALUES <= 0.5)
+    np.testing.assert_array_equal(layer.values, codes % 2**31)
 
 
 def test_coarse_classes_repeat_and_fine_numbers_average(tmp_path):
@@ -143,6 +153,39 @@ def test_written_rasters_are_cogs_with_the_same_bytes_from_any_thread(tmp_path):
         assert (file.transform, file.crs, file.nodata) == (TRANSFORM, GRID.crs, 255)
         np.testing.assert_array_equal(file.read(1), values)
         assert set(np.unique(file.read(1, out_shape=(350, 550)))) == {0, 9, 255}
+
+
+@pytest.mark.parametrize(
+    ("shape", "overviews"),
+    [((1, 1), 0), ((512, 300), 0), ((513, 300), 1), ((1025, 1024), 2), ((1, 2500), 5)],
+)
+def test_overviews_halve_down_to_one_tile_and_hold_the_maps_own_cells(tmp_path, shape, overviews):
+    cells = np.arange(np.prod(shape), dtype=np.float32).reshape(shape)
+    write_raster(tmp_path / "a.tif", cells, Grid(shape, TRANSFORM, GRID.crs), nodata=np.nan)
+    with rasterio.open(tmp_path / "a.tif") as file:
+        assert len(file.overviews(1)) == overviews
+    for level in range(overviews):
+        with rasterio.open(tmp_path / "a.tif", overview_level=level) as file:
+            small = file.read(1)
+        source = np.array(np.divmod(small, shape[1]))
+        scale = np.divide(shape, small.shape)[:, None, None]
+        assert not (small % 1).any()
+        assert (np.abs(source - scale * np.indices(small.shape)) <= scale).all()
+
+
+def test_a_device_array_gives_the_same_file(tmp_path, cuda):
+    for values in VALUES, VALUES > 0.5:
+        write_raster(tmp_path / "host.tif", values, GRID, nodata=None)
+        write_raster(tmp_path / "device.tif", cuda.asarray(values), GRID, nodata=None)
+        assert (tmp_path / "host.tif").read_bytes() == (tmp_path / "device.tif").read_bytes()
+
+
+def test_gdals_own_errors_become_ours(tmp_path, monkeypatch):
+    off_the_earth = Grid(SHAPE, placed(1e9), GRID.crs)
+    assert np.isnan(off_the_earth.ground_size(0)).all()
+    monkeypatch.setitem(rasters._COG, "compress", "jpeg")  # which cannot hold float32
+    with pytest.raises(OutputError, match=r"Cannot write .*a\.tif"):
+        write_raster(tmp_path / "a.tif", VALUES, GRID, nodata=None)
 
 
 @pytest.mark.parametrize(
