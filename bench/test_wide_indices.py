@@ -5,7 +5,8 @@ import pytest
 
 from gsvm_gpu.backends import get_backend
 from gsvm_gpu.backends.protocol.moore import SEGMENT, MooreWorld
-from gsvm_gpu.growth.moore import MooreRule, single_run
+from gsvm_gpu.growth.ensemble import single_run
+from gsvm_gpu.growth.moore import MooreRule
 from tests import references
 
 

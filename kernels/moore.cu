@@ -276,3 +276,15 @@ extern "C" __global__ void tally(const u32* picks, i64 most_picks, const i64* en
         if (step) atomicAdd(&step_sum[mine[at]], step);
     }
 }
+
+extern "C" __global__ void count_by_label(const u32* picks, i64 most_picks, const i64* ends,
+                                          int steps, const u8* labels, int label_bytes,
+                                          int label_count, u32* counts) {
+    const i64 step = blockIdx.x % steps, run = blockIdx.x / steps;
+    for (i64 at = (step ? ends[blockIdx.x - 1] : 0) + threadIdx.x; at < ends[blockIdx.x];
+         at += blockDim.x) {
+        const u32 cell = picks[run * most_picks + at];
+        const int label = label_bytes == 1 ? labels[cell] : ((const u16*)labels)[cell];
+        if (label < label_count) atomicAdd(&counts[(run * label_count + label) * steps + step], 1u);
+    }
+}

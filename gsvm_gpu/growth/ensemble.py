@@ -1,93 +1,267 @@
-"""Turning many runs of an automaton into one forecast."""
+"""The tally of many runs of any automaton, and the forecast that they agree on."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-Integers = NDArray[np.integer]
-Key = Callable[[Integers], NDArray]
+from gsvm_gpu.backends import Array, Backend, backend_of, to_host
+from gsvm_gpu.backends.protocol.moore import Growth
+from gsvm_gpu.errors import InputError
+from gsvm_gpu.growth.amounts import COUNT_BITS, Amounts, add_by_key
+from gsvm_gpu.growth.ranking import cuts_passed, float_key
 
-_SCRAMBLER = 0x9E3779B97F4A7C15
+Integers = NDArray[np.integer]
+
+UNSCORED, STAYED, GREW = range(3)
+_SCRAMBLER = np.uint64(0x9E3779B97F4A7C15)
+_TOTALS_AT_ONCE = 2**20
 
 
 class Development(NamedTuple):
     """Flat indices of the cells that develop, rising, and the step, from 0, in which each does."""
 
-    cells: Integers
-    steps: Integers
+    cells: Array
+    steps: Array
 
 
-@dataclass(frozen=True)
+class Reference(NamedTuple):
+    """What each run is counted against. The grids may be flat."""
+
+    truth: Array
+    """uint8: UNSCORED, STAYED or GREW, as the end map says of each cell."""
+    zone: Array | None = None
+    """uint16: each cell's zone from 1, or 0 outside them all."""
+    zones: int = 0
+    """How many zones there are."""
+
+    def on(self, backend: Backend, shape: tuple[int, int]) -> Reference:
+        """The same on that device, flat, and checked against the automaton's `shape`."""
+
+        def flat(name: str, grid: Array, dtype: type) -> Array:
+            if grid.shape not in (shape, (math.prod(shape),)):
+                raise InputError(f"{name} has the shape {grid.shape}; expected {shape}.")
+            return backend.asarray(grid, dtype).ravel()
+
+        zone = None if self.zone is None else flat("zone", self.zone, np.uint16)
+        return Reference(flat("truth", self.truth, np.uint8), zone, self.zones)
+
+
+@dataclass(frozen=True, eq=False)
 class Ensemble:
-    """Sums over runs, for just the cells that some run develops."""
+    """Sums over runs, for just the cells that some run develops.
+
+    They are whole numbers, so sets of runs merge exactly. `outcomes` and `amounts` are small tables
+    on the host, and are None unless the runs had a `Reference`. All else lies on one device.
+    """
 
     shape: tuple[int, int]
     runs: int
-    cells: Integers
-    """Flat indices, rising."""
-    counts: Integers
-    """In how many runs each develops."""
-    step_sum: Integers
-    """The sum, over those runs, of the step in which it does."""
+    cells: Array
+    """uint32: flat indices, rising."""
+    counts: Array
+    """uint32: in how many runs each cell develops."""
+    step_sum: Array
+    """uint32: the sum, over those runs, of the step in which it does."""
     saved_runs: Sequence[Development] = ()
+    outcomes: NDArray[np.int64] | None = None
+    """(runs, 3): each run's new cells that are UNSCORED, that STAYED and that GREW."""
+    amounts: Amounts | None = None
 
-    def probability(self) -> NDArray[np.float32]:
-        """The share of runs that develop each cell."""
-        grid = np.zeros(self.shape, np.float32)
-        grid.reshape(-1)[self.cells] = np.divide(self.counts, self.runs, dtype=np.float32)
+    @property
+    def backend(self) -> Backend:
+        return backend_of(self.cells)
+
+    def on(self, backend: Backend) -> Ensemble:
+        """The same ensemble on that device."""
+        cells, counts, step_sum = map(backend.asarray, self._sums)
+        saved = [Development(*map(backend.asarray, run)) for run in self.saved_runs]
+        return replace(self, cells=cells, counts=counts, step_sum=step_sum, saved_runs=saved)
+
+    @property
+    def _sums(self) -> tuple[Array, Array, Array]:
+        return self.cells, self.counts, self.step_sum
+
+    def merge(self, later: Ensemble) -> Ensemble:
+        """These runs followed by the `later` ones, on this ensemble's device."""
+        if later.shape != self.shape or (later.outcomes is None) != (self.outcomes is None):
+            raise InputError("Ensembles merge only if they share a grid and a reference.")
+        later = later.on(self.backend)
+        cells, counts, step_sum = add_by_key(self._sums, later._sums)
+        saved = [*self.saved_runs, *later.saved_runs]
+        merged = Ensemble(self.shape, self.runs + later.runs, cells, counts, step_sum, saved)
+        if self.amounts is None or later.amounts is None:
+            return merged
+        outcomes = np.concatenate([self.outcomes, later.outcomes])
+        return replace(merged, outcomes=outcomes, amounts=self.amounts.merge(later.amounts))
+
+    def as_arrays(self) -> dict[str, NDArray]:
+        """All but the saved runs, as host arrays to store."""
+        names = "shape", "runs", "cells", "counts", "step_sum"
+        arrays = {name: to_host(getattr(self, name)) for name in names}
+        if self.outcomes is not None and self.amounts is not None:
+            keys, weights = self.amounts.keys, self.amounts.weights
+            arrays |= {"outcomes": self.outcomes, "amount_keys": keys, "amount_weights": weights}
+        return arrays
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, NDArray]) -> Ensemble:
+        """The ensemble that `as_arrays` described, on the host. Other names are ignored."""
+        shape, runs = tuple(arrays["shape"].tolist()), int(arrays["runs"])
+        ensemble = cls(shape, runs, arrays["cells"], arrays["counts"], arrays["step_sum"])
+        if "outcomes" not in arrays:
+            return ensemble
+        amounts = Amounts(arrays["amount_keys"], arrays["amount_weights"])
+        return replace(ensemble, outcomes=arrays["outcomes"], amounts=amounts)
+
+    def to_grid(self, values: Array) -> Array:
+        """A float32 grid with `values` at `cells`, and 0 elsewhere."""
+        grid = self.backend.xp.zeros(self.shape, np.float32)
+        grid.reshape(-1)[self.cells] = values.astype(np.float32, copy=False)
         return grid
+
+    def probability(self) -> Array:
+        """The share of runs that develop each cell.
+
+        Returns
+        -------
+        float32 grid, on the ensemble's device. It is 0 where no run develops, as on old urban land.
+        """
+        return self.to_grid(self.counts.astype(np.float32) / np.float32(self.runs))
+
+    def standard_errors(self) -> Array:
+        """sqrt(p (1 - p) / (runs - 1)) for the share p of each of `cells`; NaN for a single run."""
+        share = self.counts / self.runs
+        return self.backend.xp.sqrt(share * (1 - share) / (self.runs - 1 or np.nan))
+
+    def standard_error(self) -> float | None:
+        """That of a typical new cell: the root mean square, with each cell weighted by its p."""
+        if self.runs < 2:
+            return None
+        squares = float((self.counts * self.standard_errors() ** 2).sum())
+        return math.sqrt(squares / max(int(self.counts.sum()), 1))
 
     def above(self, share: float) -> Development:
         """The cells that at least `share` of the runs develop, each in its mean step."""
-        chosen = self.counts / self.runs >= share
-        steps = np.rint(self.step_sum[chosen] / self.counts[chosen]).astype(np.int64)
+        xp = self.backend.xp
+        chosen = xp.flatnonzero(self.counts / self.runs >= share)
+        steps = xp.rint(self.step_sum[chosen] / self.counts[chosen]).astype(np.int64)
         return Development(self.cells[chosen], steps)
 
     def forecast(
-        self, demand: Integers, suitability: NDArray[np.floating], zones: Integers | None = None
+        self, demand: Array, suitability: Array, zones: Array | None = None
     ) -> Development:
         """The cells that develop most often, as many as the demand if the runs reach that many.
 
         Ties go to the earlier mean step, then the more suitable, then a fixed scramble of the
         cells. The chosen cells, in order of mean step, are cut at each step's demand.
-        `demand` is (steps,), or (steps, zones) with a grid of `zones`.
+
+        Parameters
+        ----------
+        demand : (steps,) or (steps, zones) array
+            Cells to place in each step.
+        suitability : grid
+            Breaks ties. NaN counts as least suitable.
+        zones : grid of whole numbers from 0, optional
+            Each cell's column of `demand`.
+
+        Returns
+        -------
+        Development
+            The cells and their steps, on the ensemble's device.
         """
-        surface = np.ravel(suitability)
+        backend, xp = self.backend, self.backend.xp
+        quotas = to_host(demand).astype(np.int64)
+        running = np.cumsum(quotas[:, None] if quotas.ndim == 1 else quotas, axis=0).T
 
-        def rarity(among: Integers) -> NDArray:
-            return self.runs - self.counts[among]
+        def values_at(grid: Array, cells: Array) -> Array:
+            there = backend_of(grid)
+            return backend.asarray(there.xp.asarray(grid).ravel()[there.asarray(cells)])
 
-        def mean_step(among: Integers) -> NDArray:
-            return self.step_sum[among] / self.counts[among]
+        def rarity(items: Array) -> Array:
+            """At equal counts, the step sum ranks as the mean step does."""
+            missed = (self.runs - self.counts[items]).astype(np.uint64)
+            return missed << np.uint64(32) | self.step_sum[items].astype(np.uint64)
 
-        tie_rules: tuple[Key, ...] = (
-            lambda among: -surface[self.cells[among]],
-            lambda among: self.cells[among].astype(np.uint64) * np.uint64(_SCRAMBLER),
+        def mean_step(items: Array) -> Array:
+            return (self.step_sum[items] / self.counts[items]).view(np.uint64)
+
+        tie_rules = (
+            lambda items: float_key(-values_at(suitability, self.cells[items]).astype(np.float64)),
+            lambda items: self.cells[items].astype(np.uint64) * _SCRAMBLER,
         )
-        quotas = np.reshape(demand, (len(demand), -1)).T
-        members: Sequence[Integers] = [np.arange(len(self.cells), dtype=np.uint32)]
-        if zones is not None:
-            zone = np.ravel(zones)[self.cells]
-            starts = np.cumsum(np.bincount(zone, minlength=len(quotas)))[:-1]
-            members = np.split(np.argsort(zone, kind="stable").astype(np.uint32), starts)
-        step = np.full(len(self.cells), -1, np.int16)
-        for waiting, quota in zip(members, quotas, strict=True):
-            waiting = _first(waiting, int(quota.sum()), (rarity, mean_step, *tie_rules))
-            # From the last step back, each cut leaves the cells of all earlier steps.
-            for each, so_far in reversed(list(enumerate(np.cumsum(quota).tolist()))):
-                waiting = _first(waiting, so_far, (mean_step, rarity, *tie_rules))
-                step[waiting] = each
-        return Development(self.cells[step >= 0], step[step >= 0])
+        items = xp.arange(len(self.cells))
+        zone = xp.zeros(len(items), np.uint16) if zones is None else values_at(zones, self.cells)
+        total = running.max(axis=1, initial=0, keepdims=True)
+        items = xp.flatnonzero(cuts_passed(items, zone, total, (rarity, *tie_rules)) == 0)
+        steps = cuts_passed(items, zone[items], running, (mean_step, rarity, *tie_rules))
+        return Development(self.cells[items], steps.astype(np.int16))
 
 
-def _first(among: Integers, count: int, keys: Sequence[Key]) -> Integers:
-    """The `count` of `among` that sort first by the keys. Later keys are found only for ties."""
-    if count >= len(among) or count == 0:
-        return among[:count]
-    values = keys[0](among)
-    cut = np.partition(values, count - 1)[count - 1]
-    ahead = among[values < cut]
-    return np.concatenate([ahead, _first(among[values == cut], count - len(ahead), keys[1:])])
+def entropy(share: Array) -> Array:
+    """-p log2 p - (1 - p) log2 (1 - p): 0 bits where all runs agree, and 1 where half do."""
+    entr = backend_of(share).scipy("special").entr
+    return abs(entr(share) + entr(1 - share)) / math.log(2)
+
+
+def tally(
+    backend: Backend,
+    shape: tuple[int, int],
+    batches: Iterable[Growth],
+    *,
+    keep: int = 0,
+    reference: Reference | None = None,
+) -> Ensemble:
+    """Sum batches of runs on their device, saving the first `keep` runs whole."""
+    xp, runs, saved_runs = backend.xp, 0, list[Development]()
+    counts, step_sum = (xp.zeros(math.prod(shape), np.uint32) for _ in range(2))
+    outcomes, amounts = [np.empty((0, 3), np.int64)], Amounts()
+    reference = reference.on(backend, shape) if reference else None
+    for growth in batches:
+        backend.moore.tally(growth, counts, step_sum)
+        saved_runs += [single_run(growth, run) for run in range(min(keep - runs, len(growth.ends)))]
+        runs += len(growth.ends)
+        if reference:
+            outcomes.append(count_outcomes(growth, reference))
+            _add_amounts(amounts, growth, reference)
+    cells = xp.flatnonzero(counts != 0)
+    sums = cells.astype(np.uint32), counts[cells], step_sum[cells]
+    ensemble = Ensemble(shape, runs, *sums, saved_runs)
+    if not reference:
+        return ensemble
+    return replace(ensemble, outcomes=np.concatenate(outcomes), amounts=amounts)
+
+
+def single_run(growth: Growth, run: int) -> Development:
+    """One run of a batch."""
+    xp, ends = backend_of(growth.cells).xp, growth.ends[run]
+    cells = growth.cells[run, : int(ends[-1]) if len(ends) else 0]
+    order = xp.argsort(cells, kind="stable")
+    return Development(cells[order], xp.searchsorted(ends, order, side="right").astype(np.int16))
+
+
+def count_outcomes(growth: Growth, reference: Reference) -> NDArray[np.int64]:
+    """`Ensemble.outcomes` of one batch. `reference` must be flat and on the same device."""
+    counts = backend_of(growth.cells).moore.count_by_label(growth, reference.truth, 3)
+    return to_host(counts.sum(axis=2, dtype=np.int64))
+
+
+def _add_amounts(amounts: Amounts, growth: Growth, reference: Reference) -> None:
+    """A few runs at a time, so that no array has runs x zones x steps entries."""
+    backend, (runs, steps) = backend_of(growth.cells), growth.ends.shape
+    xp, zones = backend.xp, 0 if reference.zone is None else reference.zones
+    slots = xp.arange((zones + 1) * steps, dtype=np.int64).reshape(zones + 1, steps) << COUNT_BITS
+    at_once = max(1, _TOTALS_AT_ONCE // max(slots.size, 1))
+    for first in range(0, runs if steps else 0, at_once):
+        some = Growth(*(part[first : first + at_once] for part in growth))
+        totals = some.ends[:, None]
+        if zones:
+            counts = backend.moore.count_by_label(some, reference.zone, zones + 1)
+            totals = xp.cumsum(counts, axis=2, dtype=np.int64)
+            totals[:, 0] = some.ends
+        amounts.add(*map(to_host, xp.unique(totals | slots, return_counts=True)))

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from gsvm_gpu.backends import Array, Backend, get_backend, to_host
+from gsvm_gpu.backends import Array, Backend, backend_of, get_backend, to_host
 from gsvm_gpu.backends.protocol.moore import CLOSED, NOISE_BITS, SEGMENT, Growth, MooreWorld
 from gsvm_gpu.errors import InputError
-from gsvm_gpu.growth.ensemble import Development, Ensemble, Integers
+from gsvm_gpu.growth.ensemble import Ensemble, Integers, Reference, count_outcomes, tally
 from gsvm_gpu.progress import stage
 
 NEIGHBOURS = 24
@@ -69,6 +69,7 @@ class MooreAutomaton:
         self, urban: Array, can_develop: Array, *, zones: Array | None = None, device: str = "auto"
     ) -> None:
         self._backend = backend = get_backend(device)
+        self._home = backend_of(urban)
         urban = backend.asarray(urban, bool)
         self.shape: tuple[int, int] = urban.shape
         if urban.ndim != 2 or urban.size > _MAX_CELLS:
@@ -138,9 +139,11 @@ class MooreAutomaton:
         )
         run_bytes = 4 * int(quotas.sum(axis=(1, 2)).max()) + 1
         size = max(16, int(backend.free_bytes() * _BATCH_SHARE_OF_MEMORY) // run_bytes)
-        for start in range(0, runs, size):
-            batch = backend.asarray(quotas[start : start + size])
-            yield backend.moore.grow(world, batch, first_run + start)
+        with stage("Simulating", runs) as advance:
+            for start in range(0, runs, size):
+                batch = backend.asarray(quotas[start : start + size])
+                yield backend.moore.grow(world, batch, first_run + start)
+                advance(len(batch))
 
     def _quotas(self, demand: Array, runs: int) -> NDArray[np.int64]:
         demand, zones = to_host(demand), len(self._zone_segments)
@@ -168,25 +171,28 @@ class MooreAutomaton:
         first_run: int = 0,
         stage_of_step: Array | None = None,
         keep: int = 0,
+        reference: Reference | None = None,
     ) -> Ensemble:
         """Sum `runs` runs, keeping the first `keep` whole. See `grow` for the rest."""
-        backend, saved_runs = self._backend, list[Development]()
-        times, step_sum = (backend.xp.zeros(np.prod(self.shape), np.uint32) for _ in range(2))
-        with stage("Simulating", runs) as advance:
-            for batch in self.grow(
-                suitability,
-                demand,
-                rule,
-                runs=runs,
-                seed=seed,
-                first_run=first_run,
-                stage_of_step=stage_of_step,
-            ):
-                backend.moore.tally(batch, times, step_sum)
-                for run in range(min(keep - len(saved_runs), len(batch.ends))):
-                    saved_runs.append(single_run(batch, run))
-                advance(len(batch.ends))
-        return Ensemble(self.shape, runs, *reached(backend, times, step_sum), saved_runs)
+        options = {"runs": runs, "seed": seed, "first_run": first_run}
+        batches = self.grow(suitability, demand, rule, stage_of_step=stage_of_step, **options)
+        ensemble = tally(self._backend, self.shape, batches, keep=keep, reference=reference)
+        return ensemble.on(self._home)
+
+    def outcomes(
+        self,
+        suitability: Array,
+        demand: Array,
+        rule: MooreRule = MooreRule(),
+        *,
+        runs: int = 100,
+        seed: int = 0,
+        reference: Reference,
+    ) -> NDArray[np.int64]:
+        """The `outcomes` that `simulate` would give, without the cost of a tally."""
+        reference = reference.on(self._backend, self.shape)
+        batches = self.grow(suitability, demand, rule, runs=runs, seed=seed)
+        return np.concatenate([count_outcomes(growth, reference) for growth in batches])
 
 
 def window_counts(marked: Array, radius: int) -> Array:
@@ -205,13 +211,6 @@ def reached(backend: Backend, times: Array, step_sum: Array) -> tuple[Integers, 
     """On the host: the cells of two flat tallies that some run develops, and their tallies."""
     cells = backend.xp.flatnonzero(times != 0)
     return to_host(cells.astype(np.uint32)), to_host(times[cells]), to_host(step_sum[cells])
-
-
-def single_run(growth: Growth, run: int) -> Development:
-    counts = np.diff(to_host(growth.ends[run]), prepend=0)
-    cells = to_host(growth.cells[run, : int(counts.sum())])
-    order, steps = np.argsort(cells, kind="stable"), np.arange(len(counts), dtype=np.int16)
-    return Development(cells[order], np.repeat(steps, counts)[order])
 
 
 def _segments_of_zones(zones: NDArray[np.integer]) -> NDArray[np.int64]:

@@ -372,3 +372,24 @@ def _tally_step(picks: Words, step: int, start: int, stop: int, times: Words, su
             if start <= cell < stop:
                 times[cell] += 1
                 sums[cell] += step
+
+
+def count_by_label(growth: Growth, labels: NDArray[np.unsignedinteger], label_count: int) -> Words:
+    runs, steps = growth.ends.shape
+    counts = np.zeros((runs, label_count, steps), np.uint32)
+    for_spans(_count_by_label, runs, growth, labels, counts)
+    return counts
+
+
+@compiled
+def _count_by_label(
+    start: int, stop: int, growth: Growth, labels: NDArray[np.unsignedinteger], counts: Words
+) -> None:
+    for run in range(start, stop):
+        cells, first = growth.cells[run], 0
+        for step, end in enumerate(growth.ends[run]):
+            for at in range(first, end):
+                label = item(labels, item(cells, at))
+                if label < counts.shape[1]:
+                    counts[run, label, step] += 1
+            first = end

@@ -76,3 +76,16 @@ def tally(growth: Growth, times: Array, step_sum: Array) -> None:
         *(growth.cells, np.int64(growth.cells.shape[1]), growth.ends),
         *(np.int32(growth.ends.shape[1]), times, step_sum),
     )
+
+
+def count_by_label(growth: Growth, labels: Array, label_count: int) -> Array:
+    runs, steps = growth.ends.shape
+    counts = runtime.cupy().zeros((runs, label_count, steps), np.uint32)
+    launch(
+        MOORE.kernel("count_by_label", **_shape(len(labels))),
+        growth.ends.size,
+        256,
+        *(growth.cells, np.int64(growth.cells.shape[1]), growth.ends, np.int32(steps)),
+        *(labels.view(np.uint8), np.int32(labels.itemsize), np.int32(label_count), counts),
+    )
+    return counts

@@ -69,3 +69,9 @@ class MoorePrimitives(Protocol):
 
     def tally(self, growth: Growth, times: Array, step_sum: Array) -> None:
         """Add, in flat uint32 grids, 1 and the step for each cell that each run develops."""
+
+    def count_by_label(self, growth: Growth, labels: Array, label_count: int) -> Array:
+        """uint32 (runs, label_count, steps): the new cells that have each label.
+
+        `labels` is a flat uint8 or uint16 grid. Labels of `label_count` or more are not counted.
+        """
