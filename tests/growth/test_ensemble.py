@@ -16,11 +16,9 @@ from gsvm_gpu.growth.ensemble import Ensemble, Reference, entropy, tally
 SHAPE, STEPS, ZONES = (23, 31), 4, 5
 
 
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.kernels)])
-def backend(request):
-    if request.param == "cuda":
-        return request.getfixturevalue("cuda")
-    return request.getfixturevalue("cpu")
+@pytest.fixture(params=[0, 1])
+def backend(request, cpu, cuda):
+    return (cpu, cuda)[request.param]
 
 
 def made_up_runs(runs):
