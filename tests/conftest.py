@@ -1,4 +1,7 @@
 import os
+import shutil
+import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -6,6 +9,9 @@ from hypothesis import settings
 
 from gsvm_gpu.backends import Backend
 from gsvm_gpu.backends.cuda import runtime
+from tests.emulator import SMALL_GPU, emulated
+
+_CUDA = pytest.param("cuda", marks=pytest.mark.kernels)
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("quick")
@@ -24,15 +30,36 @@ def cpu():
     return Backend("cpu")
 
 
-@pytest.fixture(params=[pytest.param("cuda", marks=pytest.mark.kernels)])
-def cuda(monkeypatch):
+def _require_emulator():
+    if sys.platform != "linux" or not shutil.which("g++") or not find_spec("cupy"):
+        stop = pytest.fail if os.environ.get("CI") else pytest.skip
+        stop("the emulator needs Linux, g++ and the CuPy package")
+
+
+@pytest.fixture(params=[_CUDA])
+def cuda():
     """The CUDA back end: on a GPU if there is one, and else on the emulator."""
     if runtime.obstacle():
-        from tests.emulator import stand_in
-
-        stand_in.require_compiler()
-        monkeypatch.setattr(runtime, "cupy", lambda: stand_in)
-        monkeypatch.setattr(runtime, "obstacle", lambda: None)
-    elif os.environ.get("GSVM_NO_POOL"):
+        _require_emulator()
+        with emulated():
+            yield Backend("cuda")
+        return
+    if os.environ.get("GSVM_NO_POOL"):
         runtime.cupy().cuda.set_allocator(None)
-    return Backend("cuda")
+    yield Backend("cuda")
+
+
+@pytest.fixture(params=[_CUDA])
+def emulator():
+    """The emulator's Machine, even where there is a GPU: it counts transfers and launches."""
+    _require_emulator()
+    with emulated() as machine:
+        yield machine
+
+
+@pytest.fixture(params=[_CUDA])
+def small_cuda():
+    """The CUDA back end on an emulated SMALL_GPU."""
+    _require_emulator()
+    with emulated(SMALL_GPU):
+        yield Backend("cuda")

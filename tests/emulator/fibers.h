@@ -1,113 +1,135 @@
-// Runs CUDA kernels on the CPU: one fiber a thread, one block at a time. A fiber runs until it
-// waits at a barrier, and the next is picked at random, so a missing barrier gives wrong answers.
+// Runs CUDA kernels on the CPU, one block at a time. A thread runs until it waits at a barrier, and
+// the next is picked at random, so a missing barrier gives wrong answers. Only a thread that waits
+// keeps a stack (a fiber) to itself, so a kernel without barriers runs as a plain loop.
 
-#include <setjmp.h>
+#include <stdlib.h>
 #include <ucontext.h>
 
 #include <cstring>
-#include <memory>
-#include <random>
 #include <string>
 #include <type_traits>
 #include <utility>
-#include <vector>
+
+constexpr size_t SHARED_LIMIT = 227 * 1024, SHARED_GUARD = 1024;
+alignas(16) unsigned char dynamic_shared[SHARED_LIMIT + SHARED_GUARD];
+
+namespace emulator {
 
 struct Index {
     unsigned x = 0, y = 0, z = 0;
 };
 static Index threadIdx, blockIdx, blockDim, gridDim;
 
-constexpr size_t SHARED_LIMIT = 227 * 1024;
-alignas(16) thread_local unsigned char dynamic_shared[SHARED_LIMIT + 4096];
-
-namespace emulator {
-
+constexpr unsigned MAX_THREADS = 1024, WARP_SIZE = 32;
 constexpr size_t STACK_BYTES = 128 * 1024;
 constexpr unsigned char POISON = 0xA5;
-enum Outcome { FINISHED, DEADLOCK, SHARED_OVERRUN };
+enum Outcome { FINISHED, DEADLOCK, SHARED_OVERRUN, PARTIAL_MASK };
 
 struct Fiber {
-    jmp_buf resume;
-    std::unique_ptr<char[]> stack;
-    unsigned exchanges = 0;
+    void* resume[5];
+};
+struct Barrier {
+    unsigned short waiting[MAX_THREADS];
+    unsigned count;
 };
 
-static Fiber fibers[1024];
-static jmp_buf scheduler;
-static std::vector<unsigned> runnable, block_waiters, warp_waiters[32];
-static unsigned finished;
-static std::minstd_rand order;
+static Fiber host, fibers[MAX_THREADS];
+static Fiber *running, *idle[MAX_THREADS], *fiber_of[MAX_THREADS];
+static unsigned fibers_made, idle_count, runnable_count, finished, exchanges[MAX_THREADS];
+static unsigned short runnable[MAX_THREADS];
+static Barrier block_barrier, warp_barriers[MAX_THREADS / WARP_SIZE];
+static unsigned long long order = 1, posted[2][MAX_THREADS];
+static bool partial_mask;
 static void (*kernel_body)(void**);
 static void** kernel_arguments;
 
-static void yield() {
-    if (!_setjmp(fibers[threadIdx.x].resume)) _longjmp(scheduler, 1);
+[[noreturn, gnu::noipa]] static void jump(Fiber* to) {
+    running = to;
+    __builtin_longjmp(to->resume, 1);
 }
 
-static void wait(std::vector<unsigned>& waiters, unsigned expected) {
-    waiters.push_back(threadIdx.x);
-    if (waiters.size() == expected) {
-        runnable.insert(runnable.end(), waiters.begin(), waiters.end());
-        waiters.clear();
-    }
-    yield();
+[[gnu::noipa]] static void switch_to(Fiber* to) {
+    if (!__builtin_setjmp(running->resume)) jump(to);
 }
 
-static void sync_block() { wait(block_waiters, blockDim.x); }
-static void sync_warp() { wait(warp_waiters[threadIdx.x / 32], 32); }
-
-// Publishes a value to the warp, and returns every lane's. Two buffers spare a second barrier.
-template <class T> const unsigned long long* exchange(T value) {
-    static_assert(sizeof(T) <= 8);
-    static unsigned long long posted[2][1024];
-    unsigned long long* buffer = posted[fibers[threadIdx.x].exchanges++ % 2];
-    buffer[threadIdx.x] = 0;
-    std::memcpy(&buffer[threadIdx.x], &value, sizeof(T));
-    sync_warp();
-    return buffer + threadIdx.x / 32 * 32;
+// Picks the thread that goes next. Returns its fiber, null if it has not started, or the host's.
+static Fiber* pick() {
+    if (!runnable_count) return &host;
+    order = order * 6364136223846793005ull + 1442695040888963407ull;
+    const unsigned at = (order >> 32) * runnable_count >> 32;
+    threadIdx.x = runnable[at];
+    runnable[at] = runnable[--runnable_count];
+    return fiber_of[threadIdx.x];
 }
 
 static void fiber_main() {
-    for (;;) {
-        yield();
+    for (Fiber* next = &host;; next = pick()) {
+        if (next) {
+            idle[idle_count++] = running;
+            switch_to(next);
+        }
         kernel_body(kernel_arguments);
         ++finished;
     }
 }
 
-__attribute__((noinline)) static void start(unsigned thread) {
-    Fiber& fiber = fibers[thread];
-    if (!fiber.stack) fiber.stack.reset(new char[STACK_BYTES]);
+[[gnu::noipa]] static void make_fiber() {
     ucontext_t context;
     getcontext(&context);
-    context.uc_stack.ss_sp = fiber.stack.get();
-    context.uc_stack.ss_size = STACK_BYTES;
+    context.uc_stack.ss_sp = malloc(STACK_BYTES);
+    // Stacks of one size would all compete for the same cache lines.
+    context.uc_stack.ss_size = STACK_BYTES - fibers_made * 704 % 16384;
+    context.uc_link = nullptr;
     makecontext(&context, fiber_main, 0);
-    threadIdx.x = thread;
-    if (!_setjmp(scheduler)) setcontext(&context);
+    running = &fibers[fibers_made++];
+    if (!__builtin_setjmp(host.resume)) setcontext(&context);
 }
 
-__attribute__((noinline)) static void resume(unsigned thread) {
-    threadIdx.x = thread;
-    if (!_setjmp(scheduler)) _longjmp(fibers[thread].resume, 1);
+[[gnu::noipa]] static void wait(Barrier& barrier, unsigned expected) {
+    barrier.waiting[barrier.count++] = threadIdx.x;
+    if (barrier.count == expected) {
+        std::memcpy(runnable + runnable_count, barrier.waiting, expected * sizeof(*runnable));
+        runnable_count += expected;
+        barrier.count = 0;
+    }
+    fiber_of[threadIdx.x] = running;
+    Fiber* next = pick();
+    if (next != running) switch_to(next ? next : idle[--idle_count]);
+}
+
+static void sync_block() { wait(block_barrier, blockDim.x); }
+static void sync_warp(unsigned mask) {
+    partial_mask |= mask != ~0u;
+    wait(warp_barriers[threadIdx.x / WARP_SIZE], WARP_SIZE);
+}
+
+// Publishes a value to the warp, and returns every lane's. Two buffers spare a second barrier.
+template <class T> const unsigned long long* exchange(unsigned mask, T value) {
+    static_assert(sizeof(T) <= 8);
+    unsigned long long* buffer = posted[exchanges[threadIdx.x]++ % 2];
+    unsigned long long bits = 0;
+    std::memcpy(&bits, &value, sizeof(T));
+    buffer[threadIdx.x] = bits;
+    sync_warp(mask);
+    return buffer + threadIdx.x / WARP_SIZE * WARP_SIZE;
 }
 
 static Outcome run_block(size_t shared_bytes) {
-    std::memset(dynamic_shared, POISON, shared_bytes + 4096);
+    std::memset(dynamic_shared, POISON, shared_bytes + SHARED_GUARD);
     finished = 0;
+    runnable_count = blockDim.x;
     for (unsigned thread = 0; thread < blockDim.x; ++thread) {
-        fibers[thread].exchanges = 0;
-        runnable.push_back(thread);
+        exchanges[thread] = 0;
+        fiber_of[thread] = nullptr;
+        runnable[thread] = thread;
     }
-    while (!runnable.empty()) {
-        std::swap(runnable[order() % runnable.size()], runnable.back());
-        const unsigned thread = runnable.back();
-        runnable.pop_back();
-        resume(thread);
-    }
-    for (size_t at = shared_bytes; at < shared_bytes + 4096; ++at)
-        if (dynamic_shared[at] != POISON) return SHARED_OVERRUN;
-    return finished == blockDim.x ? FINISHED : DEADLOCK;
+    pick();
+    switch_to(idle[--idle_count]);
+    if (partial_mask) return PARTIAL_MASK;
+    if (finished != blockDim.x) return DEADLOCK;
+    const unsigned char* guard = dynamic_shared + shared_bytes;
+    const bool intact = guard[0] == POISON && !std::memcmp(guard, guard + 1, SHARED_GUARD - 1);
+    return intact ? FINISHED : SHARED_OVERRUN;
 }
 
 static Outcome launch(void (*body)(void**), unsigned blocks, unsigned threads, size_t shared_bytes,
@@ -116,18 +138,25 @@ static Outcome launch(void (*body)(void**), unsigned blocks, unsigned threads, s
     kernel_arguments = arguments;
     gridDim = {blocks, 1, 1};
     blockDim = {threads, 1, 1};
-    block_waiters.clear();
-    for (auto& waiters : warp_waiters) waiters.clear();
-    for (unsigned thread = 0; thread < threads; ++thread) start(thread);
+    partial_mask = false;
+    // Fibers that a deadlock left waiting cannot be used again.
+    if (idle_count != fibers_made) idle_count = fibers_made = 0;
+    while (fibers_made < threads) make_fiber();
+    running = &host;
+    block_barrier.count = 0;
+    for (Barrier& barrier : warp_barriers) barrier.count = 0;
     for (blockIdx.x = blocks; blockIdx.x-- > 0;)
         if (const Outcome outcome = run_block(shared_bytes)) return outcome;
     return FINISHED;
 }
 
-// A NumPy type code, with * before it for a pointer. A pointer to a struct takes any array.
+constexpr int launch_bound(int threads = MAX_THREADS, int = 0) { return threads; }
+
+// A NumPy type code, after * for a pointer or & for a pointer to const. A struct takes any array.
 template <class T> std::string type_code() {
     if constexpr (std::is_pointer_v<T>) {
-        return "*" + type_code<std::remove_cv_t<std::remove_pointer_t<T>>>();
+        using Target = std::remove_pointer_t<T>;
+        return (std::is_const_v<Target> ? "&" : "*") + type_code<std::remove_cv_t<Target>>();
     } else if constexpr (!std::is_arithmetic_v<T>) {
         return "any";
     } else {
@@ -155,8 +184,11 @@ template <class... Types> void call(void (*kernel)(Types...), void** arguments) 
 
 }  // namespace emulator
 
-#define EXPORT(kernel)                                                                          \
+using emulator::blockDim, emulator::blockIdx, emulator::gridDim, emulator::threadIdx;
+
+#define EXPORT(kernel, ...)                                                                     \
     extern "C" const char* signature_##kernel() { return emulator::signature(kernel); }         \
+    extern "C" int bound_##kernel() { return emulator::launch_bound(__VA_ARGS__); }             \
     extern "C" int launch_##kernel(unsigned blocks, unsigned threads, size_t shared,            \
                                    void** arguments) {                                          \
         return emulator::launch([](void** each) { emulator::call(kernel, each); }, blocks,      \

@@ -11,22 +11,29 @@
 #define __forceinline__ inline
 #define __launch_bounds__(...)
 #define __align__(bytes) __attribute__((aligned(bytes)))
-// Static inside a function, and still legal after `extern`.
-#define __shared__ thread_local
+#define __noinline__
+#define __shared__ static
 
 template <class T> struct alignas(2 * sizeof(T)) Two {
     T x, y;
 };
-template <class T> struct alignas(4 * sizeof(T)) Four {
+template <class T> struct alignas(sizeof(T) < 4 ? 4 * sizeof(T) : 16) Four {
     T x, y, z, w;
 };
-using int2 = Two<int>;
-using uint2 = Two<unsigned>;
-using double2 = Two<double>;
-using int4 = Four<int>;
-using uint4 = Four<unsigned>;
-using float4 = Four<float>;
-inline uint4 make_uint4(unsigned x, unsigned y, unsigned z, unsigned w) { return {x, y, z, w}; }
+#define VECTORS(name, T)                                             \
+    using name##2 = Two<T>;                                          \
+    using name##4 = Four<T>;                                         \
+    inline name##2 make_##name##2(T x, T y) { return {x, y}; }       \
+    inline name##4 make_##name##4(T x, T y, T z, T w) { return {x, y, z, w}; }
+VECTORS(uchar, unsigned char)
+VECTORS(short, short)
+VECTORS(ushort, unsigned short)
+VECTORS(int, int)
+VECTORS(uint, unsigned)
+VECTORS(longlong, long long)
+VECTORS(ulonglong, unsigned long long)
+VECTORS(float, float)
+VECTORS(double, double)
 
 template <class To, class From> To same_bits(From from) {
     To to;
@@ -35,24 +42,25 @@ template <class To, class From> To same_bits(From from) {
 }
 
 inline void __syncthreads() { emulator::sync_block(); }
-inline void __syncwarp(unsigned = ~0u) { emulator::sync_warp(); }
+inline void __syncwarp(unsigned mask = ~0u) { emulator::sync_warp(mask); }
 inline void __threadfence() {}
 inline void __threadfence_block() {}
 
+namespace emulator {
+static int votes, votes_cast, last_votes;
+}
 inline int __syncthreads_count(int flag) {
-    static int count;
+    using namespace emulator;
+    votes += flag != 0;
+    if (++votes_cast == int(blockDim.x)) last_votes = votes, votes = votes_cast = 0;
     __syncthreads();
-    count = 0;
-    __syncthreads();
-    count += flag != 0;
-    __syncthreads();
-    return count;
+    return last_votes;
 }
 inline int __syncthreads_or(int flag) { return __syncthreads_count(flag) > 0; }
 inline int __syncthreads_and(int flag) { return __syncthreads_count(!flag) == 0; }
 
-template <class T> T __shfl_sync(unsigned, T value, int lane) {
-    return same_bits<T>(emulator::exchange(value)[lane & 31]);
+template <class T> T __shfl_sync(unsigned mask, T value, int lane) {
+    return same_bits<T>(emulator::exchange(mask, value)[lane & 31]);
 }
 template <class T> T __shfl_xor_sync(unsigned mask, T value, int flip) {
     return __shfl_sync(mask, value, threadIdx.x ^ flip);
@@ -63,10 +71,17 @@ template <class T> T __shfl_up_sync(unsigned mask, T value, unsigned by) {
 template <class T> T __shfl_down_sync(unsigned mask, T value, unsigned by) {
     return __shfl_sync(mask, value, threadIdx.x % 32 + by < 32 ? threadIdx.x + by : threadIdx.x);
 }
-inline unsigned __ballot_sync(unsigned, int flag) {
-    const unsigned long long* flags = emulator::exchange(flag != 0);
+inline unsigned __ballot_sync(unsigned mask, int flag) {
+    const unsigned long long* flags = emulator::exchange(mask, flag != 0);
     unsigned bits = 0;
     for (int lane = 0; lane < 32; ++lane) bits |= unsigned(flags[lane]) << lane;
+    return bits;
+}
+template <class T> unsigned __match_any_sync(unsigned mask, T value) {
+    const unsigned long long* values = emulator::exchange(mask, value);
+    unsigned bits = 0;
+    for (int lane = 0; lane < 32; ++lane)
+        bits |= unsigned(values[lane] == values[threadIdx.x % 32]) << lane;
     return bits;
 }
 inline int __any_sync(unsigned mask, int flag) { return __ballot_sync(mask, flag) != 0; }
@@ -103,6 +118,9 @@ inline int __ffsll(unsigned long long bits) { return __builtin_ffsll(bits); }
 inline int __clz(unsigned bits) { return bits ? __builtin_clz(bits) : 32; }
 inline int __clzll(unsigned long long bits) { return bits ? __builtin_clzll(bits) : 64; }
 inline unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long long)a * b >> 32; }
+inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) {
+    return (unsigned __int128)a * b >> 64;
+}
 inline unsigned __brev(unsigned bits) {
     unsigned reversed = 0;
     for (int bit = 0; bit < 32; ++bit) reversed |= (bits >> bit & 1) << (31 - bit);
@@ -122,3 +140,14 @@ inline double __longlong_as_double(long long bits) { return same_bits<double>(bi
 inline float __fdividef(float a, float b) { return a / b; }
 inline double __dmul_rn(double a, double b) { return a * b; }
 inline double __dadd_rn(double a, double b) { return a + b; }
+inline double __dsub_rn(double a, double b) { return a - b; }
+inline double __ddiv_rn(double a, double b) { return a / b; }
+inline double __dsqrt_rn(double a) { return sqrt(a); }
+inline float __fmul_rn(float a, float b) { return a * b; }
+inline float __fadd_rn(float a, float b) { return a + b; }
+inline float __fsub_rn(float a, float b) { return a - b; }
+inline float __fdiv_rn(float a, float b) { return a / b; }
+inline float __fsqrt_rn(float a) { return sqrtf(a); }
+inline float rsqrtf(float a) { return 1 / sqrtf(a); }
+inline int __float_as_int(float value) { return same_bits<int>(value); }
+inline float __int_as_float(int bits) { return same_bits<float>(bits); }
