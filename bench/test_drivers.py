@@ -5,7 +5,6 @@ import pytest
 import rasterio
 from scipy import ndimage, signal
 from scipy.spatial import KDTree
-from skimage.graph import MCP_Geometric
 
 from bench import floors
 from bench.race import Peer
@@ -101,10 +100,11 @@ def test_slope(race, elevation):
 
 
 def test_cost_distance(race, urban):
+    search = pytest.importorskip("skimage.graph").MCP_Geometric
     friction = np.where(urban[CROP], 1, 8).astype(np.float32)
     centre = np.zeros(friction.shape, bool)
     centre[500, 500] = True
-    peers = {"scikit-image": Peer(lambda: MCP_Geometric(friction).find_costs([(500, 500)]), 2)}
+    peers = {"scikit-image": Peer(lambda: search(friction).find_costs([(500, 500)]), 2)}
     race(
         "Cost distance, 1M cells",
         floor=floors.grids(centre, friction),

@@ -5,75 +5,83 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
-from gsvm_gpu.backends.cpu.compiling import compiled
-from gsvm_gpu.backends.cpu.threads import map_threads
+from gsvm_gpu.backends import Array, backend_of, to_host
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.grids.checks import as_grid, as_mask
-from gsvm_gpu.grids.layer import strips
+from gsvm_gpu.grids.layer import equals_code, map_strips, strips
 
 MAX_CLASSES = 65_535
 
 
-def count_classes(values: np.ndarray, where: np.ndarray) -> dict[int, int]:
-    """Cells of each code among those `where` is true, by ascending code.
+def count_classes(values: Array, where: Array) -> dict[int, int]:
+    """The number of cells of each code, among those where `where` is true, by ascending code.
 
-    Codes are integers or whole floats, and at most `MAX_CLASSES` distinct.
+    Codes are integers or whole floats. There may be up to `MAX_CLASSES` different ones.
     """
-    values = as_grid(values, "values")
-    where = as_mask(where, "where", values.shape)
+    backend, values = backend_of(values, where), as_grid(values, "values")
+    values, where = map(backend.asarray, (values, as_mask(where, "where", values.shape)))
     if values.itemsize == 1:
-        tally = _count_bytes(np.ascontiguousarray(values).view(np.uint8).ravel(), where.ravel())
+        tally = to_host(backend.filters.count_bytes(values.view(np.uint8).ravel(), where.ravel()))
         codes = np.arange(256, dtype=np.uint8).view(values.dtype)
         return dict(sorted((int(codes[byte]), int(tally[byte])) for byte in np.flatnonzero(tally)))
     counts: Counter[int] = Counter()
-    for rows in strips(values.shape):
-        codes, tally = np.unique(values[rows][where[rows]], return_counts=True)
-        if values.dtype.kind == "f" and (broken := codes[codes != np.rint(codes)]).size:
-            raise InputError(f"found the value {broken[0]:g}; expected whole numbers as classes")
+    for rows in strips(values.shape, backend.window_cells(1 << 20)):
+        found = backend.xp.unique(values[rows][where[rows]], return_counts=True)
+        codes, tally = (to_host(each[: MAX_CLASSES + 1]) for each in found)
+        if values.dtype.kind == "f":
+            broken = codes[(codes != np.rint(codes)) | np.isinf(codes)]
+            if broken.size:
+                raise InputError(
+                    f"found the value {broken[0]:g}; expected whole numbers as classes"
+                )
         counts.update(dict(zip(map(int, codes), map(int, tally), strict=True)))
         if len(counts) > MAX_CLASSES:
             raise InputError(f"found over {MAX_CLASSES:,} different values; expected classes")
     return dict(sorted(counts.items()))
 
 
-def has_code(values: np.ndarray, codes: Collection[float]) -> np.ndarray:
-    """True where `values` is one of `codes`. Leaner and faster than `np.isin` on a large grid."""
-    found = np.zeros(values.shape, bool)
-    for rows in strips(values.shape, 1 << 17):
+def has_code(values: Array, codes: Collection[float]) -> Array:
+    """True where `values` is one of `codes`. Leaner and faster than `isin` on a large grid."""
+    backend = backend_of(values)
+    found = backend.xp.zeros(values.shape, bool)
+    for rows in strips(values.shape, backend.window_cells(1 << 17)):
+        part = found[rows]
         for code in codes:
-            found[rows] |= values[rows] == code
+            part |= equals_code(values[rows], code)
     return found
 
 
-def number_classes(values: np.ndarray, numbers: Mapping[int, int]) -> np.ndarray:
+def number_classes(values: Array, numbers: Mapping[int, int]) -> Array:
     """`values` with each code replaced by its number, and any other by 0, in the smallest type."""
-    codes = np.array(sorted(numbers) or [0]).astype(values.dtype)
-    table = np.array([numbers[code] for code in sorted(numbers)] or [0])
-    table = table.astype(np.min_scalar_type(table.max()))
-    numbered = np.empty(values.shape, table.dtype)
+    backend, ascending = backend_of(values), sorted(numbers.items()) or [(0, 0)]
+    codes = backend.asarray(np.array([code for code, _ in ascending]).astype(values.dtype))
+    table = np.array([number for _, number in ascending])
+    table = backend.asarray(table.astype(np.min_scalar_type(table.max())))
+    numbered = backend.xp.empty(values.shape, table.dtype)
 
     def look_up(rows: slice) -> None:
-        slots = np.searchsorted(codes[:-1], values[rows])
+        slots = backend.xp.searchsorted(codes[:-1], values[rows])
         numbered[rows] = table[slots] * (codes[slots] == values[rows])
 
-    map_threads(look_up, strips(values.shape, 1 << 17))
+    map_strips(backend, look_up, values.shape, 1 << 17)
     return numbered
 
 
-def dummy_code(values: np.ndarray, codes: Collection[int] | None = None) -> dict[int, np.ndarray]:
-    """One bool grid for each of `codes`, by default every code found. NaN belongs to no class."""
+def dummy_code(values: Array, codes: Collection[int] | None = None) -> dict[int, Array]:
+    """One true-or-false grid for each class.
+
+    Parameters
+    ----------
+    values : NumPy or CuPy grid
+        Whole numbers. NaN belongs to no class.
+    codes : collection of int, optional
+        The classes wanted. By default, every class found.
+
+    Returns
+    -------
+    dict from code to bool grid, on the device of `values`
+    """
     values = as_grid(values, "values")
     if codes is None:
-        codes = count_classes(values, np.isfinite(values))
-    return {code: values == code for code in codes}
-
-
-@compiled
-def _count_bytes(values: np.ndarray, where: np.ndarray) -> np.ndarray:
-    tallies = np.zeros((8, 256), np.int64)  # Several, so that a run of one class does not stall.
-    for cell in range(len(values)):
-        tallies[cell & 7, values[cell]] += where[cell]
-    for other in range(1, 8):
-        for byte in range(256):
-            tallies[0, byte] += tallies[other, byte]
-    return tallies[0]
+        codes = count_classes(values, backend_of(values).xp.isfinite(values))
+    return {code: equals_code(values, code) for code in codes}

@@ -4,28 +4,37 @@ import math
 
 import numpy as np
 
-from gsvm_gpu.backends.cpu.compiling import compiled
-from gsvm_gpu.backends.cpu.threads import for_spans, map_threads
+from gsvm_gpu.backends import Array, Backend, backend_of
+from gsvm_gpu.backends.protocol.filters import Blur, Taps
 from gsvm_gpu.grids.checks import CellSize, as_cell_size, as_grid
-from gsvm_gpu.grids.layer import strips
+from gsvm_gpu.grids.layer import Window, map_strips, window_shape, window_slices
 
-_REACH = 4.0  # Standard deviations, as in SciPy.
-_HALF_REACH = 4.5
+# Where a Gaussian is cut off, in standard deviations. The first is SciPy's choice.
+_REACH = 4.0
+_TWO_STEP_REACH = 4.5
 _SIGMAS_PER_STRIDE = 1.75  # Aliasing is then below 1e-6.
 
-Taps = tuple[np.ndarray, np.ndarray]  # For each line of a result: its first source line; weights.
 
+def kernel_density(values: Array, sigma: float, cell_size: CellSize = 1.0) -> Array:
+    """The Gaussian-weighted mean of the values around each cell.
 
-def kernel_density(values: np.ndarray, sigma: float, cell_size: CellSize = 1.0) -> np.ndarray:
-    """The Gaussian-weighted mean of `values` around each cell, as float32.
+    It differs from SciPy's `gaussian_filter(mode="constant")` by under 2e-4 of the largest value.
 
-    `sigma` is the standard deviation, in the units of `cell_size` (a number or (height, width)).
-    Cells off the grid count as 0, so a bool grid gives a share from 0 to 1. Values must be finite.
-    The result is within 2e-4 of the largest value of SciPy's `gaussian_filter(mode="constant")`.
+    Parameters
+    ----------
+    values : NumPy or CuPy grid
+        Must be finite. Cells off the grid count as 0, so a bool grid gives a share from 0 to 1.
+    sigma : float
+        The standard deviation, in the units of `cell_size`.
+    cell_size : float or (height, width)
+
+    Returns
+    -------
+    float32 grid, on the device of `values`
     """
     layer = DensityLayer(values, sigma, cell_size)
-    density = np.empty(layer.shape, np.float32)
-    map_threads(lambda rows: layer.read(rows, density[rows]), strips(layer.shape, 1 << 18))
+    density = layer.backend.xp.empty(layer.shape, np.float32)
+    map_strips(layer.backend, lambda rows: layer.read(rows, density[rows]), layer.shape)
     return density
 
 
@@ -38,31 +47,35 @@ class DensityLayer:
     `values`, which must then not change while the layer is in use.
     """
 
-    def __init__(self, values: np.ndarray, sigma: float, cell_size: CellSize = 1.0) -> None:
+    def __init__(self, values: Array, sigma: float, cell_size: CellSize = 1.0) -> None:
         values = as_grid(values, "values")
+        self.backend = backend = backend_of(values)
         self.shape = height, width = values.shape
         down, across = np.divide(as_cell_size(sigma, "sigma"), as_cell_size(cell_size))
         if values.dtype == bool:
             values = values.view(np.uint8)
-        source = np.ascontiguousarray(values, np.uint8 if values.dtype == np.uint8 else np.float32)
+        source = backend.asarray(values, np.uint8 if values.dtype == np.uint8 else np.float32)
         if min(down, across) < 2 * _SIGMAS_PER_STRIDE:
-            weights = _bell(down, _REACH)
-            first = np.arange(height) - len(weights) // 2
-            self._source, self._taps = source, (first, weights[None])
-            self._across = _bell(across, _REACH)
+            weights, along_rows = _bell(down, _REACH), _bell(across, _REACH)
+            rows = Taps(height, -(len(weights) // 2), 1, backend.asarray(weights[None]))
+            self.halo = max(len(weights), len(along_rows)) // 2
         else:
-            thin_rows, self._taps = _two_steps(height, down)
-            thin_columns, restore_columns = _two_steps(width, across)
-            coarse = _mix(np.ascontiguousarray(_mix(source, thin_rows).T), thin_columns)
-            self._source = np.ascontiguousarray(_mix(coarse, restore_columns).T)
-            self._across = np.ones(1, np.float32)
+            thin_rows, rows = _two_steps(backend, height, down)
+            thin_columns, columns = _two_steps(backend, width, across)
+            source = backend.filters.resample(source, thin_rows, thin_columns, columns)
+            along_rows = np.ones(1, np.float32)
+            self.halo = max(thin.step - 1 - thin.first for thin in (thin_rows, thin_columns))
+        self._blur = Blur(source, rows, backend.asarray(along_rows))
 
-    def read(self, rows: slice, out: np.ndarray | None = None) -> np.ndarray:
-        top, bottom, _ = rows.indices(self.shape[0])
+    def read(self, window: Window, out: Array | None = None) -> Array:
+        """The window's densities. They are written to `out`, C-contiguous float32, if given."""
         if out is None:
-            out = np.empty((bottom - top, self.shape[1]), np.float32)
-        _mix_lines(0, len(out), top, self._source, *self._taps, self._across, out)
+            out = self.backend.xp.empty(window_shape(window, self.shape), np.float32)
+        self.backend.filters.blur(self._blur, *window_slices(window, self.shape), out)
         return out
+
+    def at(self, flat_cells: Array) -> Array:
+        return self.backend.filters.blur_at(self._blur, flat_cells)
 
 
 def _bell(sigma: float, reach: float) -> np.ndarray:
@@ -71,60 +84,16 @@ def _bell(sigma: float, reach: float) -> np.ndarray:
     return (weights / weights.sum()).astype(np.float32)
 
 
-def _two_steps(length: int, sigma: float) -> tuple[Taps, Taps]:
+def _two_steps(backend: Backend, length: int, sigma: float) -> tuple[Taps, Taps]:
     """The taps that smooth and thin `length` lines, and those that smooth and restore them."""
-    stride, half = int(sigma / _SIGMAS_PER_STRIDE), sigma / math.sqrt(2)
-    margin = math.ceil(_HALF_REACH * half / stride)
-    kept = stride * np.arange(-margin, (length - 1) // stride + margin + 1)
-    weights = _bell(half, _HALF_REACH)
+    stride, step_sigma = int(sigma / _SIGMAS_PER_STRIDE), sigma / math.sqrt(2)
+    margin = math.ceil(_TWO_STEP_REACH * step_sigma / stride)
+    weights = _bell(step_sigma, _TWO_STEP_REACH)
+    kept, first = (length - 1) // stride + 2 * margin + 1, -stride * margin - len(weights) // 2
     offsets = stride * np.arange(-margin, margin + 1) - np.arange(min(stride, length))[:, None]
-    phases = np.exp(-0.5 * (offsets / half) ** 2)
+    phases = np.exp(-0.5 * (offsets / step_sigma) ** 2)
     phases /= phases.sum(axis=1, keepdims=True)
-    thin = kept - len(weights) // 2, weights[None]
-    return thin, (np.arange(length) // stride, phases.astype(np.float32))
-
-
-def _mix(source: np.ndarray, taps: Taps) -> np.ndarray:
-    out = np.empty((len(taps[0]), source.shape[1]), np.float32)
-    for_spans(_mix_lines, len(out), 0, source, *taps, np.ones(1, np.float32), out)
-    return out
-
-
-@compiled
-def _mix_lines(
-    start: int,
-    stop: int,
-    top: int,
-    source: np.ndarray,
-    first: np.ndarray,
-    phases: np.ndarray,
-    across: np.ndarray,
-    out: np.ndarray,
-) -> None:
-    """Sum weighted lines of `source` into each line of `out`, then smooth it with `across`."""
-    width, radius = source.shape[1], len(across) // 2
-    padded = np.zeros(width + 2 * radius, np.float32)
-    for index in range(start, stop):
-        line = out[index]
-        total = padded[radius : radius + width] if radius else line
-        total[:] = 0
-        begin, weights = first[top + index], phases[(top + index) % len(phases)]
-        tap, end = max(0, -begin), min(len(weights), len(source) - begin)
-        while tap + 3 <= end:  # Three lines at a time spare most loads and stores of the sum.
-            a, b, c = source[begin + tap], source[begin + tap + 1], source[begin + tap + 2]
-            wa, wb, wc = weights[tap], weights[tap + 1], weights[tap + 2]
-            for x in range(width):
-                total[x] += wa * np.float32(a[x]) + wb * np.float32(b[x]) + wc * np.float32(c[x])
-            tap += 3
-        for rest in range(tap, end):
-            a, wa = source[begin + rest], weights[rest]
-            for x in range(width):
-                total[x] += wa * np.float32(a[x])
-        if radius:
-            weight = across[radius]
-            for x in range(width):
-                line[x] = weight * total[x]
-            for tap in range(radius):
-                left, right, weight = padded[tap:], padded[2 * radius - tap :], across[tap]
-                for x in range(width):
-                    line[x] += weight * (left[x] + right[x])
+    return (
+        Taps(kept, first, stride, backend.asarray(weights[None])),
+        Taps(length, 0, 1, backend.asarray(phases.astype(np.float32))),
+    )

@@ -5,13 +5,14 @@ from itertools import product
 
 import numpy as np
 
-from gsvm_gpu.backends.cpu.threads import overlapped
+from gsvm_gpu.backends import Array, backend_of
 from gsvm_gpu.drivers.density import DensityLayer
 from gsvm_gpu.grids.checks import CellSize
+from gsvm_gpu.grids.layer import Window, window_shape
 
 
 class GrowthRate:
-    """The share of the nearby open land that was built on, as a layer.
+    """The share of the nearby open land that was built on, as a float32 layer.
 
     It is a weighted mean over Gaussians: `weights` maps each sigma, in the units of `cell_size`,
     to its weight. Where open land makes up less than about `prior` of a Gaussian, the rate tends
@@ -20,23 +21,33 @@ class GrowthRate:
 
     def __init__(
         self,
-        could_gain: np.ndarray,
-        gained: np.ndarray,
+        developable: Array,
+        gained: Array,
         weights: Mapping[float, float],
         *,
         prior: float,
         cell_size: CellSize = 1.0,
     ) -> None:
-        overall = max(1, int(np.count_nonzero(gained))) / max(1, int(np.count_nonzero(could_gain)))
-        self._prior_built, self._prior_open = prior * overall, prior
-        pairs = product(weights, (gained, could_gain))
-        layers = overlapped(lambda of: DensityLayer(of[1], of[0], cell_size), pairs, gained.size)
+        self.backend, self.shape = backend_of(developable, gained), gained.shape
+        grids = [self.backend.asarray(grid) for grid in (gained, developable)]
+        built, available = (max(1, int(self.backend.xp.count_nonzero(grid))) for grid in grids)
+        self._priors = prior * (built / available), float(prior)
+        layers = self.backend.overlapped(
+            lambda pair: DensityLayer(pair[1], pair[0], cell_size),
+            product(weights, grids),
+            gained.size,
+        )
         shares = [weight / sum(weights.values()) for weight in weights.values()]
         self._scales = list(zip(shares, layers[::2], layers[1::2], strict=True))
+        self.halo = max(layer.halo for layer in layers)
 
-    def read(self, rows: slice) -> np.ndarray:
-        rate = 0.0
-        for weight, gained, could_gain in self._scales:
-            built, available = gained.read(rows), could_gain.read(rows)
-            rate += weight * (built + self._prior_built) / (available + self._prior_open)
-        return np.asarray(rate)
+    def read(self, window: Window) -> Array:
+        """The window's rates, in a new array."""
+        xp = self.backend.xp
+        rate = xp.zeros(window_shape(window, self.shape), np.float32)
+        built, available = xp.empty_like(rate), xp.empty_like(rate)
+        for share, gained, developable in self._scales:
+            gained.read(window, built)
+            developable.read(window, available)
+            self.backend.filters.add_ratio(rate, share, built, available, self._priors)
+        return rate

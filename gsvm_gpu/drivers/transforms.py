@@ -2,20 +2,43 @@
 
 import numpy as np
 
-
-def log(values: np.ndarray) -> np.ndarray:
-    """sign(x) ln(1 + |x|), as float32."""
-    return _signed(np.log1p, values)
+from gsvm_gpu.backends import Array, backend_of
 
 
-def sqrt(values: np.ndarray) -> np.ndarray:
-    """sign(x) sqrt(|x|), as float32."""
-    return _signed(np.sqrt, values)
+def log(values: Array) -> Array:
+    """The signed logarithm, sign(x) ln(1 + |x|).
+
+    Parameters
+    ----------
+    values : NumPy or CuPy array
+
+    Returns
+    -------
+    float32 array, on the same device. NaN stays NaN.
+    """
+    return _keeping_sign("log1p", values)
 
 
-def _signed(function: np.ufunc, values: np.ndarray) -> np.ndarray:
-    size = np.abs(values, dtype=np.float32)
-    return np.negative(function(size, out=size), out=size, where=np.less(values, 0))
+def sqrt(values: Array) -> Array:
+    """The signed square root, sign(x) sqrt(|x|).
+
+    Parameters
+    ----------
+    values : NumPy or CuPy array
+
+    Returns
+    -------
+    float32 array, on the same device. NaN stays NaN.
+    """
+    return _keeping_sign("sqrt", values)
+
+
+def _keeping_sign(function: str, values: Array) -> Array:
+    xp = backend_of(values).xp
+    values = xp.asarray(values)
+    size = values.astype(np.float32)
+    getattr(xp, function)(xp.abs(size, out=size), out=size)
+    return xp.copysign(size, values, out=size)
 
 
 TRANSFORMS = {"log": log, "sqrt": sqrt}

@@ -1,104 +1,35 @@
 """Cost-weighted distance."""
 
-import heapq
-
 import numpy as np
 
-from gsvm_gpu.backends.cpu.compiling import compiled, inlined
+from gsvm_gpu.backends import Array, backend_of
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.grids.checks import CellSize, as_cell_size, as_grid, as_mask
 
-_TILE = 64
 
+def cost_distance(sources: Array, friction: Array, cell_size: CellSize = 1.0) -> Array:
+    """The least cost of travelling from each cell to a source.
 
-def cost_distance(
-    sources: np.ndarray, friction: np.ndarray, cell_size: CellSize = 1.0
-) -> np.ndarray:
-    """The least cost of reaching a true cell of `sources`, as float32.
+    A step to one of the eight neighbours costs its length times the mean friction of the two cells.
 
-    A step to one of the eight neighbours costs its length times the mean `friction` of the two
-    cells. Infinite or NaN friction is a barrier, and cells that cannot be reached are infinite.
+    Parameters
+    ----------
+    sources : NumPy or CuPy grid
+        A source is a cell that is neither 0 nor NaN.
+    friction : grid
+        The cost of one unit of length, 0 or more. Infinity or NaN is a barrier.
+    cell_size : float or (height, width)
+        Sets the unit of length.
+
+    Returns
+    -------
+    float32 grid, on the GPU if either grid is
+        Infinite where no source can be reached.
     """
-    sources = as_mask(sources, "sources")
-    friction = np.ascontiguousarray(as_grid(friction, "friction", sources.shape), np.float32)
+    backend = backend_of(sources, friction)
+    sources = backend.asarray(as_mask(sources, "sources"))
+    friction = backend.asarray(as_grid(friction, "friction", sources.shape), np.float32)
     if (friction < 0).any():
-        raise InputError(f"friction falls to {np.nanmin(friction):g}; expected 0 or more.")
-    height, width = as_cell_size(cell_size)
-    half_steps = np.hypot.outer([height, 0, height], [width, 0, width]) / 2
-    costs = np.where(sources, np.float32(0), np.float32(np.inf))
-    _spread(sources.copy(), friction, half_steps, costs)
-    return costs
-
-
-@compiled
-def _spread(
-    waiting: np.ndarray, friction: np.ndarray, half_steps: np.ndarray, costs: np.ndarray
-) -> None:
-    """Dijkstra's search, a tile at a time, so that its heap and its cells stay in the cache.
-
-    A cell that gets cheaper from another tile is marked `waiting`, and its own tile is searched
-    again. The tile with the cheapest such cell goes first, which keeps that rare.
-    """
-    height, width = costs.shape
-    least = np.zeros((-(-height // _TILE), -(-width // _TILE)))
-    tiles = [(0.0, down, across) for down in range(len(least)) for across in range(least.shape[1])]
-    keys, cells = np.empty(9 * _TILE**2), np.empty(9 * _TILE**2, np.int64)
-    while tiles:
-        cheapest, down, across = heapq.heappop(tiles)
-        if cheapest != least[down, across]:
-            continue
-        least[down, across], queued = np.inf, 0
-        for row in range(down * _TILE, min(down * _TILE + _TILE, height)):
-            for column in range(across * _TILE, min(across * _TILE + _TILE, width)):
-                if waiting[np.uintp(row), np.uintp(column)]:
-                    waiting[row, column] = False
-                    _lift(keys, cells, np.uintp(queued), costs[row, column], row << 32 | column)
-                    queued += 1
-        while queued:
-            cost, row, column = keys[0], cells[0] >> 32, cells[0] & 0xFFFFFFFF
-            queued -= 1
-            _remove_least(keys, cells, queued)
-            if np.float32(cost) > costs[row, column]:
-                continue
-            here = np.float64(friction[row, column])
-            for y in range(max(row - 1, 0), min(row + 2, height)):
-                for x in range(max(column - 1, 0), min(column + 2, width)):
-                    near = np.uintp(y), np.uintp(x)
-                    step = half_steps[np.uintp(y - row + 1), np.uintp(x - column + 1)]
-                    further = cost + step * (here + friction[near])
-                    if not np.float32(further) < costs[near]:
-                        continue
-                    costs[near], tile = further, (y // _TILE, x // _TILE)
-                    if tile == (down, across):
-                        _lift(keys, cells, np.uintp(queued), further, y << 32 | x)
-                        queued += 1
-                    else:
-                        waiting[near] = True
-                        if further < least[tile]:
-                            least[tile] = further
-                            heapq.heappush(tiles, (further, tile[0], tile[1]))
-
-
-@inlined
-def _lift(keys: np.ndarray, cells: np.ndarray, hole: np.uintp, key: float, cell: int) -> None:
-    one = np.uintp(1)
-    while hole:
-        parent = (hole - one) >> one
-        if keys[parent] <= key:
-            break
-        keys[hole], cells[hole] = keys[parent], cells[parent]
-        hole = parent
-    keys[hole], cells[hole] = key, cell
-
-
-@inlined
-def _remove_least(keys: np.ndarray, cells: np.ndarray, left: int) -> None:
-    """Sink the root's hole to a leaf, which needs no branch, and lift the last entry from there."""
-    one, last = np.uintp(1), np.uintp(left)
-    hole, child = np.uintp(0), one
-    while child < last:
-        child += np.uintp(keys[child + one] < keys[child])
-        keys[hole], cells[hole] = keys[child], cells[child]
-        hole, child = child, child + child + one
-    if hole != last:
-        _lift(keys, cells, hole, keys[last], cells[last])
+        lowest = float(backend.xp.nanmin(friction))
+        raise InputError(f"friction falls to {lowest:g}; expected 0 or more.")
+    return backend.filters.travel_costs(sources, friction, *as_cell_size(cell_size))

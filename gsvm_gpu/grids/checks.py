@@ -1,7 +1,8 @@
-"""Checks of the arguments that the driver functions share."""
+"""Checks of the arguments that functions on grids share. A grid stays on its device."""
 
 import numpy as np
 
+from gsvm_gpu.backends import Array, backend_of
 from gsvm_gpu.errors import InputError
 
 CellSize = float | tuple[float, float]
@@ -16,16 +17,17 @@ def as_cell_size(size: CellSize, name: str = "cell_size") -> tuple[float, float]
     return float(height), float(width)
 
 
-def as_grid(values: np.ndarray, name: str, shape: tuple[int, ...] | None = None) -> np.ndarray:
-    values = np.asarray(values)
+def as_grid(values: Array, name: str, shape: tuple[int, ...] | None = None) -> Array:
+    """`values` as an array of rows and columns, which must have `shape` if that is given."""
+    values = backend_of(values).xp.asarray(values)
     if values.ndim != 2 or shape not in (None, values.shape):
         raise InputError(f"{name} has shape {values.shape}; expected {shape or '(rows, columns)'}.")
     return values
 
 
-def as_mask(values: np.ndarray, name: str, shape: tuple[int, ...] | None = None) -> np.ndarray:
+def as_mask(values: Array, name: str, shape: tuple[int, ...] | None = None) -> Array:
     """A contiguous bool grid, true where `values` is neither 0 nor NaN."""
-    values = as_grid(values, name, shape)
+    values, xp = as_grid(values, name, shape), backend_of(values).xp
     if values.dtype.kind == "f":
-        values = (values != 0) & ~np.isnan(values)
-    return np.ascontiguousarray(values, bool)
+        values = (values != 0) & ~xp.isnan(values)
+    return xp.ascontiguousarray(values, bool)

@@ -2,16 +2,26 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Protocol
+
+import numpy as np
 
 from gsvm_gpu.backends import Array, Backend
 from gsvm_gpu.backends.cpu.threads import map_threads
+from gsvm_gpu.errors import InputError
 
 Window = slice | tuple[slice, slice]
 """A part of a grid, as its index: whole rows, or rows and columns."""
 
 
 class Layer(Protocol):
+    """A grid that is read a window at a time.
+
+    A layer that is made from cells around a window says how far it looks in `halo`. One that can
+    give scattered cells cheaply has `at(flat_cells)`.
+    """
+
     def read(self, window: Window) -> Array:
         """The window's values, on the layer's device. Safe from threads. Do not change them."""
 
@@ -25,16 +35,52 @@ class ArrayLayer:
     def read(self, window: Window) -> Array:
         return self.values[window]
 
+    def at(self, flat_cells: Array) -> Array:
+        width = self.values.shape[1]
+        return self.values[flat_cells // width, flat_cells % width]
 
-@dataclass(frozen=True, eq=False)
-class Dummy:
-    """True where a layer of classes holds one code."""
 
-    classes: Layer
-    code: int
+class Mapped:
+    """A cell-by-cell `function` of other layers. It gets arrays of any shape, on their device."""
+
+    def __init__(self, function: Callable[..., Array], *layers: Layer) -> None:
+        self.function, self.layers = function, layers
+        self.halo = max(getattr(layer, "halo", 0) for layer in layers)
 
     def read(self, window: Window) -> Array:
-        return self.classes.read(window) == self.code
+        return self.function(*(layer.read(window) for layer in self.layers))
+
+
+class Dummy(Mapped):
+    """True where a layer of classes holds one code."""
+
+    def __init__(self, classes: Layer, code: int) -> None:
+        super().__init__(partial(equals_code, code=code), classes)
+        self.classes, self.code = classes, code
+
+
+def equals_code(values: Array, code: float) -> Array:
+    """`values == code`, also for a code that the type of `values` cannot hold."""
+    if values.dtype.kind == "f" or not float(code).is_integer():
+        return values == code
+    # A narrow type spares NumPy a conversion, and CuPy refuses a plain integer that does not fit.
+    return values == np.min_scalar_type(int(code)).type(code)
+
+
+def window_slices(window: Window, shape: tuple[int, ...]) -> tuple[slice, slice]:
+    """A window's rows and columns, each with a start and a stop that lie on the grid."""
+    parts = window if isinstance(window, tuple) else (window, slice(None))
+    rows, columns = (range(length)[part] for part, length in zip(parts, shape, strict=True))
+    if rows.step != 1 or columns.step != 1:
+        raise InputError(f"The window {window} skips cells; expected slices without a step.")
+    top, left = rows.start, columns.start
+    return slice(top, top + len(rows)), slice(left, left + len(columns))
+
+
+def window_shape(window: Window, shape: tuple[int, ...]) -> tuple[int, int]:
+    """The height and width of a window of a grid."""
+    rows, columns = window_slices(window, shape)
+    return rows.stop - rows.start, columns.stop - columns.start
 
 
 def strips(shape: tuple[int, ...], cells: int = 1 << 20) -> Iterator[slice]:

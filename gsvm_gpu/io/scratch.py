@@ -7,27 +7,32 @@ from typing import Any
 
 import numpy as np
 
+from gsvm_gpu.backends import Array, backend_of, to_host
 from gsvm_gpu.errors import OutputError
-from gsvm_gpu.grids.layer import ArrayLayer, Layer
-
-_HELD_BYTES = 16 << 20
+from gsvm_gpu.grids.layer import ArrayLayer, Layer, Window, strips, window_slices
 
 
-def spill_to_disk(values: np.ndarray) -> Layer:
-    """A layer of `values`: in memory if small, else in a temporary file that goes when it does."""
-    return ArrayLayer(values) if values.nbytes <= _HELD_BYTES else _Spilled(values)
+def spill_to_disk(values: Array) -> Layer:
+    """A layer of `values`, on their device.
+
+    A grid that is small for that device stays in its memory. A larger one waits in a temporary
+    file, which goes when the layer does.
+    """
+    small = values.nbytes <= backend_of(values).filters.resident_bytes()
+    return ArrayLayer(values) if small else _Spilled(values)
 
 
 class _Spilled:
-    """Raw rows on disk. They are read and not mapped, so the system's cache holds them, not we."""
+    """Raw rows on disk. They are read, not mapped, so they never count as this process's memory."""
 
-    def __init__(self, values: np.ndarray) -> None:
-        self._shape, self._dtype = values.shape, values.dtype
+    def __init__(self, values: Array) -> None:
+        self._shape, self._dtype, self._backend = values.shape, values.dtype, backend_of(values)
         self._lock = threading.Lock()
         try:
             self._file = tempfile.TemporaryFile(prefix="gsvm-")  # noqa: SIM115
             weakref.finalize(self, self._file.raw.close)
-            self._file.write(np.ascontiguousarray(values).data)
+            for rows in strips(values.shape, 1 << 23):
+                self._file.write(np.ascontiguousarray(to_host(values[rows])).data)
             self._file.flush()
         except OSError as error:
             raise OutputError(
@@ -35,13 +40,13 @@ class _Spilled:
                 f"{error.strerror}. Free some space, or point TMPDIR at a larger disk."
             ) from error
 
-    def read(self, rows: slice) -> np.ndarray:
-        top, bottom, _ = rows.indices(self._shape[0])
-        values = np.empty((bottom - top, self._shape[1]), self._dtype)
+    def read(self, window: Window) -> Array:
+        rows, columns = window_slices(window, self._shape)
+        values = np.empty((rows.stop - rows.start, self._shape[1]), self._dtype)
         with self._lock:
-            self._file.seek(int(top) * self._shape[1] * self._dtype.itemsize)
+            self._file.seek(rows.start * self._shape[1] * self._dtype.itemsize)
             self._file.readinto(values.data)
-        return values
+        return self._backend.asarray(values[:, columns])
 
     def __reduce__(self) -> tuple[Any, ...]:
         return spill_to_disk, (self.read(slice(None)),)
@@ -54,5 +59,5 @@ class Bits:
         self._width = values.shape[1]
         self._packed = np.packbits(values, axis=1)
 
-    def read(self, rows: slice = slice(None)) -> np.ndarray:
+    def read(self, rows: Window = slice(None)) -> np.ndarray:
         return np.unpackbits(self._packed[rows], axis=1, count=self._width).view(bool)

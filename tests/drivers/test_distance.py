@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import ndimage
-from skimage.graph import MCP_Geometric
+from scipy import ndimage, sparse, spatial
 
 from gsvm_gpu.backends.cpu.threads import limit_threads
 from gsvm_gpu.drivers.distance import buffer, distance_to, fill_gaps
@@ -44,24 +43,34 @@ def test_a_buffer_includes_its_rim():
     assert buffer(cells, 150, 30).sum() == 81  # Gauss's circle of radius 5.
 
 
-@given(features(), st.sampled_from([(1.0, 1.0), (2.0, 1.0)]))
+@given(features(), sizes)
 def test_gaps_take_the_nearest_value_with_ties_to_the_west_then_north(valid, size):
-    valid = valid[:25, :25].copy()
+    valid = valid[:25, :50].copy()
     valid[-1, -1] = True
     values = np.arange(valid.size, dtype=np.float32).reshape(valid.shape)
     columns, rows = np.nonzero(valid.T)
     y, x = np.indices(valid.shape)[..., None]
-    nearest = (((y - rows) * size[0]) ** 2 + (x - columns) ** 2).argmin(axis=-1)
+    nearest = (((y - rows) * (size[0] / size[1])) ** 2 + (x - columns) ** 2).argmin(axis=-1)
     expected = values[rows[nearest], columns[nearest]]
     fill_gaps(values, valid, size)
     np.testing.assert_array_equal(values, expected)
 
 
+def dijkstra(sources, friction, size=(1, 1)):
+    cells = np.argwhere(np.ones(sources.shape))
+    start, end = spatial.KDTree(cells).query_pairs(1.5, output_type="ndarray").T
+    lengths = np.hypot(*((cells[start] - cells[end]) * size).T)
+    costs = lengths * (friction.flat[start] + friction.flat[end]) / 2
+    graph = sparse.csr_array((costs, (start, end)), (sources.size, sources.size))
+    found = sparse.csgraph.dijkstra(graph, False, np.flatnonzero(sources), min_only=True)
+    return found.reshape(sources.shape)
+
+
 @given(features(), sizes)
-def test_cost_distances_equal_scikit_images(cells, size):
+def test_cost_distances_equal_scipys(cells, size):
     friction = np.random.default_rng(1).choice([0.25, 1, 8, np.inf], cells.shape)
     friction[cells] = 1
-    expected, _ = MCP_Geometric(friction, sampling=size).find_costs(np.argwhere(cells))
+    expected = dijkstra(cells, friction, size)
     np.testing.assert_allclose(cost_distance(cells, friction, size), expected, rtol=1e-5)
 
 
@@ -81,12 +90,12 @@ def test_bad_arguments_are_refused(call):
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_cost_distances_across_tiles_equal_scikit_images(seed):
+def test_cost_distances_across_tiles_equal_scipys(seed):
     random = np.random.default_rng(seed)
     shape = random.integers(60, 260, 2)
     friction = random.choice([0, 0.1, 1, 30, np.inf], shape, p=[0.02, 0.2, 0.2, 0.18, 0.4])
     sources = tuple(random.integers(shape, size=(3, 2)).T)
     cells, friction[sources] = np.zeros(shape, bool), 1
     cells[sources] = True
-    expected, _ = MCP_Geometric(friction).find_costs(np.argwhere(cells))
+    expected = dijkstra(cells, friction)
     np.testing.assert_allclose(cost_distance(cells, friction), expected, rtol=1e-5)

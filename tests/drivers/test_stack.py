@@ -13,7 +13,7 @@ A, B = np.random.default_rng(0).random((2, 700, 900), np.float32)
 
 @pytest.fixture
 def stack(monkeypatch):
-    monkeypatch.setattr(scratch, "_HELD_BYTES", 0)
+    monkeypatch.setattr("gsvm_gpu.backends.cpu.filters._RESIDENT_BYTES", 0)
     layers = {"a": A, "b": scratch.spill_to_disk(B), "c": scratch.Bits(A > B)}
     return DriverStack(A.shape, layers, {"a": np.array([1, 5]), "b": np.array([2, 5])})
 

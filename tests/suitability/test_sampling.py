@@ -7,7 +7,6 @@ from gsvm_gpu.suitability import sampling
 
 
 def test_every_allowed_cell_is_as_likely(monkeypatch):
-    monkeypatch.setattr(sampling, "_CELLS_AT_ONCE", 7)
     random = np.random.default_rng(0)
     allowed = random.random((6, 9)) < 0.4
     draws = [sampling.draw_cells(allowed, 5, random) for _ in range(2000)]

@@ -1,0 +1,177 @@
+"""Weighted sums of rows and columns, from which densities are made."""
+
+import numpy as np
+
+from gsvm_gpu.backends.cpu import simd
+from gsvm_gpu.backends.cpu.compiling import compiled, inlined
+from gsvm_gpu.backends.cpu.simd import LANES, Vector
+from gsvm_gpu.backends.cpu.threads import for_spans
+from gsvm_gpu.backends.protocol.filters import Blur, Taps
+
+_BLOCK = 4 * LANES  # Cells whose sums are kept in registers.
+_CACHED_COLUMNS = 512  # So many columns of all the rows in one sum fit the first-level cache.
+_UNCHANGED = np.ones(1, np.float32)
+
+
+def resample(values: np.ndarray, down: Taps, across: Taps, back: Taps) -> np.ndarray:
+    out = np.empty((down.lines, back.lines), np.float32)
+
+    def resample_bands(start: int, stop: int) -> None:
+        for top in range(start, stop, _BLOCK):  # A band stays in the cache through all the steps.
+            band = out[top : min(top + _BLOCK, stop)]
+            _mix_rows(values, down, _UNCHANGED, top, 0, band)
+            columns, thinned = (np.empty((t.lines, len(band)), np.float32) for t in (back, across))
+            _transpose(band, columns)
+            _mix_rows(columns, across, _UNCHANGED, 0, 0, thinned)
+            _mix_rows(thinned, back, _UNCHANGED, 0, 0, columns)
+            _transpose(columns, band)
+
+    for_spans(resample_bands, len(out), grain=_BLOCK)
+    return out
+
+
+def blur(blur: Blur, rows: slice, columns: slice, out: np.ndarray) -> None:
+    _mix_rows(blur.source, blur.down, blur.across, rows.start, columns.start, out)
+
+
+def blur_at(blur: Blur, cells: np.ndarray) -> np.ndarray:
+    out = np.empty(len(cells), np.float32)
+    for_spans(_blur_cells, len(cells), blur.source, blur.down, blur.across, cells, out)
+    return out
+
+
+@compiled
+def _transpose(source: np.ndarray, out: np.ndarray) -> None:
+    height, width = source.shape
+    for top in range(0, height, LANES):
+        for left in range(0, width, LANES):
+            for column in range(left, min(left + LANES, width)):
+                for row in range(top, min(top + LANES, height)):
+                    out[np.uintp(column), np.uintp(row)] = source[np.uintp(row), np.uintp(column)]
+
+
+@compiled
+def _mix_rows(
+    source: np.ndarray,
+    taps: Taps,
+    across: np.ndarray,
+    top: int,
+    left: int,
+    out: np.ndarray,
+) -> None:
+    """Fill `out` with the window of a blur whose corner is at `top`, `left`."""
+    (height, width), radius = out.shape, len(across) // 2
+    mixed = np.empty(_CACHED_COLUMNS + 2 * radius, np.float32)
+    for start in range(0, width, _CACHED_COLUMNS):
+        count, origin = min(_CACHED_COLUMNS, width - start), left + start - radius
+        west, east = max(origin, 0), min(origin + count + 2 * radius, source.shape[1])
+        mixed[:] = 0
+        for row in range(height):
+            if radius:
+                _mix_row(source, taps, top + row, west, east - west, mixed, west - origin)
+                _smooth_line(mixed, across, count, out, row * width + start)
+            else:
+                _mix_row(source, taps, top + row, west, count, out, row * width + start)
+
+
+@compiled
+def _blur_cells(
+    start: int,
+    stop: int,
+    source: np.ndarray,
+    taps: Taps,
+    across: np.ndarray,
+    cells: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    width, radius = source.shape[1], len(across) // 2
+    mixed = np.empty(len(across), np.float32)
+    for index in range(start, stop):
+        row, column = divmod(cells[index], width)
+        west, east = max(column - radius, 0), min(column + radius + 1, width)
+        mixed[:] = 0
+        _mix_row(source, taps, row, west, east - west, mixed, west - column + radius)
+        _smooth_line(mixed, across, 1, out, index)
+
+
+@inlined
+def _mix_row(
+    source: np.ndarray, taps: Taps, row: int, west: int, count: int, out: np.ndarray, to: int
+) -> None:
+    """Write `count` cells of one mixed row, from column `west` on, to the flat index `to`."""
+    turn, phase = divmod(row, len(taps.weights))
+    begin = taps.first + taps.step * turn
+    skipped = max(0, -begin)
+    weights = taps.weights[phase, skipped : max(0, len(source) - begin)]
+    _mix_line(source, (begin + skipped) * source.shape[1] + west, weights, count, out, to)
+
+
+@inlined
+def _one(source: np.ndarray, at: int, weights: np.ndarray, tap: int) -> Vector:
+    line = simd.load(source, at + tap * source.shape[1])
+    return simd.convert(line, weights) * simd.item(weights, tap)
+
+
+@inlined
+def _three(source: np.ndarray, at: int, weights: np.ndarray, tap: int) -> Vector:
+    pair = _one(source, at, weights, tap) + _one(source, at, weights, tap + 1)
+    return pair + _one(source, at, weights, tap + 2)
+
+
+@inlined
+def _mix_line(
+    source: np.ndarray, at: int, weights: np.ndarray, count: int, out: np.ndarray, to: int
+) -> None:
+    """Write `count` weighted sums down the columns. `at` and `to` are flat indices."""
+    in_threes, last = len(weights) - len(weights) % 3, count - LANES
+    if last < 0:
+        for x in range(count):
+            total = three = np.float32(0)
+            for tap in range(len(weights)):
+                three += weights[tap] * np.float32(
+                    simd.item(source, at + x + tap * source.shape[1])
+                )
+                if tap % 3 == 2 or tap >= in_threes:
+                    total, three = total + three, np.float32(0)
+            out.flat[to + x] = total
+        return
+    for x in range(0, count, _BLOCK):  # At the end of a line, vectors overlap.
+        xa, xb = min(x, last), min(x + LANES, last)
+        xc, xd = min(x + 2 * LANES, last), min(x + 3 * LANES, last)
+        a = b = c = d = simd.filled(out, 0)
+        for tap in range(0, in_threes, 3):
+            a += _three(source, at + xa, weights, tap)
+            b += _three(source, at + xb, weights, tap)
+            c += _three(source, at + xc, weights, tap)
+            d += _three(source, at + xd, weights, tap)
+        for tap in range(in_threes, len(weights)):
+            a += _one(source, at + xa, weights, tap)
+            b += _one(source, at + xb, weights, tap)
+            c += _one(source, at + xc, weights, tap)
+            d += _one(source, at + xd, weights, tap)
+        simd.store(out, to + xa, a)
+        simd.store(out, to + xb, b)
+        simd.store(out, to + xc, c)
+        simd.store(out, to + xd, d)
+
+
+@inlined
+def _smooth_line(
+    line: np.ndarray, across: np.ndarray, count: int, out: np.ndarray, to: int
+) -> None:
+    """Write `count` sums along a `line` that starts one radius before the first of them."""
+    radius, last = len(across) // 2, count - LANES
+    if last < 0:
+        for x in range(count):
+            total = across[radius] * line[x + radius]
+            for tap in range(radius):
+                total += across[tap] * (line[x + tap] + line[x + 2 * radius - tap])
+            out.flat[to + x] = total
+        return
+    for start in range(0, count, LANES):
+        x = min(start, last)
+        sums = simd.load(line, x + radius) * across[radius]
+        for tap in range(radius):
+            pair = simd.load(line, x + tap) + simd.load(line, x + 2 * radius - tap)
+            sums += pair * simd.item(across, tap)
+        simd.store(out, to + x, sums)
