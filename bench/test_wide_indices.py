@@ -20,7 +20,13 @@ def test_cells_past_two_to_the_31_on_the_cpu_or_gpu(parcel):
     world = MooreWorld(
         *(side, side, xp.zeros(length, np.uint8), surface, xp.zeros(2, np.int32)),
         *(xp.zeros(SEGMENT, np.uint16), backend.asarray([[0, length // SEGMENT]], np.int64)),
-        *(backend.asarray(rule.crowding()), backend.asarray(rule.noise()), parcel, corner**2, 0),
+        *(
+            backend.asarray(rule.neighbourhood_weight()),
+            backend.asarray(rule.noise()),
+            parcel,
+            corner**2,
+            0,
+        ),
     )
     run = single_run(backend.moore.grow(world, backend.asarray([[[30], [114]]], np.int64), 0), 0)
 

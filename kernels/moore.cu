@@ -1,5 +1,5 @@
 // The Moore-24 automaton: the twin of backends/cpu/moore.py, which explains the method.
-// Here a peak bounds P x crowding alone, since draws are cheap.
+// Here a peak bounds P x neighbourhood_weight alone, since draws are cheap.
 // One block takes a run from its first step to its last. Needs THREADS, SEGMENT, CLOSED,
 // NOISE_BITS, PILOT_STRIDE, FAMILY and GOLDEN_STEP.
 
@@ -12,7 +12,7 @@ struct Run {
     u32 parcel, parcels_above, parcels_left;
     int zone;  // Negative when there is only one.
     u32 first_segment, last_segment;
-    const float *surface, *crowding, *noise;
+    const float *surface, *neighbourhood_weight, *noise;
     const u16* zones;
     u32* state;  // Four cells a word.
     float* peaks;
@@ -28,8 +28,8 @@ struct Run {
     }
 };
 
-// P x crowding for four cells; returns the best of their whole segment.
-__device__ inline float find_bases(const float* surface, const u32* state, const float* crowding,
+// P x neighbourhood_weight for four cells; returns the best of their whole segment.
+__device__ inline float find_bases(const float* surface, const u32* state, const float* neighbourhood_weight,
                                    u32 quad, float (&bases)[4]) {
     const u32 counts = state[quad];
     const float4 four = ((const float4*)surface)[quad];
@@ -38,7 +38,7 @@ __device__ inline float find_bases(const float* surface, const u32* state, const
 #pragma unroll
     for (int at = 0; at < 4; ++at) {
         const u32 count = counts >> 8 * at & 255;
-        bases[at] = count < CLOSED ? suitability[at] * crowding[count] : 0;
+        bases[at] = count < CLOSED ? suitability[at] * neighbourhood_weight[count] : 0;
         peak = max(peak, bases[at]);
     }
     for (int offset = 1; offset < QUADS; offset *= 2)
@@ -46,11 +46,11 @@ __device__ inline float find_bases(const float* surface, const u32* state, const
     return peak;
 }
 
-extern "C" __global__ void find_peaks(const float* surface, const u32* state, const float* crowding,
+extern "C" __global__ void find_peaks(const float* surface, const u32* state, const float* neighbourhood_weight,
                                       i64 segments, float* peaks) {
     const u32 quad = min(grid_thread(), segments * QUADS - 1);
     float bases[4];
-    const float peak = find_bases(surface, state, crowding, quad, bases);
+    const float peak = find_bases(surface, state, neighbourhood_weight, quad, bases);
     if (quad % QUADS == 0) peaks[quad / QUADS] = peak;
 }
 
@@ -93,7 +93,7 @@ __device__ inline u32 score(const Run& run, u32 floor_bits, u32 stride, u32& rea
         const u32 segment = run.segments[min(at, quads - 1) / QUADS];
         const u32 quad = segment * QUADS + at % QUADS;
         float bases[4];
-        const float peak = find_bases(run.surface, run.state, run.crowding, quad, bases);
+        const float peak = find_bases(run.surface, run.state, run.neighbourhood_weight, quad, bases);
         if (at < quads && at % QUADS == 0) run.peaks[segment] = peak;
         u32 found = 0;
 #pragma unroll
@@ -206,17 +206,17 @@ __device__ inline void develop(const Run& run, const u32* cells, u32 count) {
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
 grow(int rows, int columns, i64 segments, const uint4* start_state, const float* start_peaks,
      const float* surfaces, const int* stage_of_step, const u16* zones, const i64* zone_segments,
-     int zone_count, const float* crowding, const float* noise, int parcel, u64 seed, int first_run,
+     int zone_count, const float* neighbourhood_weight, const float* noise, int parcel, u64 seed, int first_run,
      int runs, int steps, i64* quotas, uint4* states, float* peaks, u32* lists, i64 list_length,
      u32* picks, i64 most_picks, i64* ends) {
     // In shared memory, the run's two dozen values cost no registers.
     __shared__ Run run;
-    __shared__ float shared_crowding[CLOSED];
+    __shared__ float shared_neighbourhood_weight[CLOSED];
     uint4* state = states + blockIdx.x * segments;
-    if (threadIdx.x < CLOSED) shared_crowding[threadIdx.x] = crowding[threadIdx.x];
+    if (threadIdx.x < CLOSED) shared_neighbourhood_weight[threadIdx.x] = neighbourhood_weight[threadIdx.x];
     if (threadIdx.x == 0) {
         run.seed = seed, run.rows = rows, run.columns = columns, run.parcel = parcel;
-        run.crowding = shared_crowding, run.noise = noise, run.zones = zones;
+        run.neighbourhood_weight = shared_neighbourhood_weight, run.noise = noise, run.zones = zones;
         run.state = (u32*)state, run.peaks = peaks + blockIdx.x * segments;
         run.segments = lists + blockIdx.x * (segments + 2 * list_length);
         run.cells = run.segments + segments, run.keys = run.cells + list_length;

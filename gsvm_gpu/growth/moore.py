@@ -18,7 +18,7 @@ LIMITS = {"alpha": 10, "strength": 4, "reach": NEIGHBOURS, "parcel": 1000}
 _MAX_STEPS = 1000
 _MAX_CELLS = 2**32 - 2**20
 # Devices treat subnormal numbers differently, so no positive score is allowed near them.
-_LEAST_SUITABILITY, _LEAST_CROWDING = 1e-20, 1e-12
+_LEAST_SUITABILITY, _LEAST_WEIGHT = 1e-20, 1e-12
 _BATCH_SHARE_OF_MEMORY = 0.01
 
 
@@ -45,10 +45,10 @@ class MooreRule:
             if not 0 <= getattr(self, name) <= most:
                 raise InputError(f"{name} is {getattr(self, name)}; expected 0 to {most}.")
 
-    def crowding(self) -> NDArray[np.float32]:
+    def neighbourhood_weight(self) -> NDArray[np.float32]:
         """Omega for each n."""
         share = (np.arange(CLOSED) + self.reach) / (NEIGHBOURS + self.reach)
-        table = np.maximum(share**self.strength, _LEAST_CROWDING)
+        table = np.maximum(share**self.strength, _LEAST_WEIGHT)
         return np.where(share > 0, table, 0).astype(np.float32)
 
     def noise(self) -> NDArray[np.float32]:
@@ -83,7 +83,7 @@ class MooreAutomaton:
         self._zone_segments = np.array([[0, self._length // SEGMENT]])
         if zones is not None:
             self._zone = self._flat(self._grid("zones", zones, np.uint16), 0)
-            self._zone_segments = _segments_of_zones(to_host(zones))
+            self._zone_segments = _segments_of_zones(self._zone[: urban.size])
 
     def _grid(self, name: str, grid: Array, dtype: type) -> Array:
         grid = self._backend.asarray(grid, dtype)
@@ -131,7 +131,7 @@ class MooreAutomaton:
             backend.asarray(stage_of_step if staged else np.zeros(quotas.shape[1]), np.int32),
             self._zone,
             backend.asarray(self._zone_segments, np.int64),
-            backend.asarray(rule.crowding()),
+            backend.asarray(rule.neighbourhood_weight()),
             backend.asarray(rule.noise()),
             int(rule.parcel),
             self._open_cells,
@@ -213,11 +213,16 @@ def reached(backend: Backend, times: Array, step_sum: Array) -> tuple[Integers, 
     return to_host(cells.astype(np.uint32)), to_host(times[cells]), to_host(step_sum[cells])
 
 
-def _segments_of_zones(zones: NDArray[np.integer]) -> NDArray[np.int64]:
-    """For each zone, the segments that cover the rows it is in."""
-    from scipy.ndimage import find_objects
-
-    columns = zones.shape[1]
-    boxes = find_objects(zones.astype(np.int32) + 1)
-    rows = np.array([(box[0].start, box[0].stop) if box else (0, 0) for box in boxes])
-    return (rows * columns + [0, SEGMENT - 1]) // SEGMENT
+def _segments_of_zones(zone: Array) -> Array:
+    """For each zone of a flat grid, the segment of its first cell and the one after its last."""
+    xp = backend_of(zone).xp
+    spans = xp.zeros((2, int(zone.max()) + 1 if len(zone) else 1), np.int64)
+    spans[0] = len(zone)
+    # A zone can begin or end only where the next cell differs, or at an end of the grid.
+    edges = xp.flatnonzero(zone[1:] != zone[:-1])
+    grid_ends = xp.asarray([0, len(zone) - 1][: len(zone)], np.int64)
+    for cells in (edges, edges + 1, grid_ends):
+        xp.minimum.at(spans[0], zone[cells], cells // SEGMENT)
+        xp.maximum.at(spans[1], zone[cells], cells // SEGMENT + 1)
+    spans[0] = xp.minimum(spans[0], spans[1])
+    return spans.T

@@ -1,6 +1,8 @@
 """A road network of three levels that is promoted and extended toward likely growth.
 
 Lengths are counted in cells. Ties go to the cell that comes first in the grid.
+Each piece of road depends on the one before, so the work is done on the host. Grids that lie on a
+GPU are copied from it once for each call.
 """
 
 import heapq
@@ -10,6 +12,7 @@ import numpy as np
 from scipy import ndimage, sparse
 from scipy.sparse.csgraph import dijkstra
 
+from gsvm_gpu.backends import Array, backend_of, to_host
 from gsvm_gpu.errors import InputError
 
 SECOND, FIRST, MAIN = 1, 2, 3
@@ -31,8 +34,9 @@ class RoadWorks:
     to_first: float = 0
 
 
-def measure_works(before: np.ndarray, after: np.ndarray) -> RoadWorks:
+def measure_works(before: Array, after: Array) -> RoadWorks:
     """What was built between two maps. A road drawn one cell aside counts as the same road."""
+    before, after = to_host(before), to_host(after)
     cells = np.argwhere(after >= FIRST)
     now = after[tuple(cells.T)]
     was = np.maximum(before[tuple(cells.T)], _around(before, cells, _RING).max(axis=1))
@@ -44,30 +48,51 @@ def measure_works(before: np.ndarray, after: np.ndarray) -> RoadWorks:
 
 
 def grow_roads(
-    roads: np.ndarray,
-    potential: np.ndarray,
+    roads: Array,
+    potential: Array,
     works: RoadWorks,
     *,
-    blocked: np.ndarray | None = None,
-    elevation: np.ndarray | None = None,
+    blocked: Array | None = None,
+    elevation: Array | None = None,
     cell_size: tuple[float, float] = (1.0, 1.0),
-) -> tuple[np.ndarray, RoadWorks]:
-    """The network after one stage, and the works for which there was room.
+) -> tuple[Array, RoadWorks]:
+    """Promote and extend roads for one stage. No road rises two levels in a stage.
 
-    `roads` holds 0, SECOND, FIRST or MAIN. `potential` runs from 0 to 1; NaN and negative values
-    count as 0. No road rises two levels in a stage, and no new road enters a `blocked` cell.
-    `elevation` is in the units of `cell_size`.
+    Parameters
+    ----------
+    roads : grid of 0, SECOND, FIRST or MAIN
+    potential : grid from 0 to 1
+        How likely each cell is to develop. NaN and negative values count as 0.
+    works : RoadWorks
+        The cells of road to build.
+    blocked : boolean grid, optional
+        Cells that no new road may enter.
+    elevation : grid, optional
+        Heights in the units of `cell_size`. A step to or from NaN counts as level.
+    cell_size : pair of float
+        A cell's height and width.
+
+    Returns
+    -------
+    roads : uint8 grid
+        The new network, on the device of the one given.
+    done : RoadWorks
+        The works for which there was space.
     """
     for name, grid in {"potential": potential, "blocked": blocked, "elevation": elevation}.items():
         if grid is not None and grid.shape != roads.shape:
             raise InputError(
                 f"{name} has shape {grid.shape}; expected {roads.shape}, as roads has."
             )
-    roads = np.array(roads, np.uint8)
+    home = backend_of(roads)
+    roads, potential = to_host(roads).astype(np.uint8), to_host(potential)
     to_main = _promote(roads, FIRST, potential, round(works.to_main))
     to_first = _promote(roads, SECOND, potential, round(works.to_first))
+    blocked = np.zeros(roads.shape, bool) if blocked is None else to_host(blocked)
+    elevation = np.zeros(roads.shape, bool) if elevation is None else to_host(elevation)
     terrain = _Terrain(potential, blocked, elevation, np.array(cell_size))
-    return roads, RoadWorks(_extend(roads, terrain, round(works.extend)), to_main, to_first)
+    extended = _extend(roads, terrain, round(works.extend))
+    return home.asarray(roads), RoadWorks(extended, to_main, to_first)
 
 
 def _around(grid: np.ndarray, cells: np.ndarray, offsets: np.ndarray) -> np.ndarray:
@@ -114,8 +139,8 @@ def _promote(roads: np.ndarray, level: int, potential: np.ndarray, budget: int) 
 @dataclass(frozen=True, eq=False)
 class _Terrain:
     potential: np.ndarray
-    blocked: np.ndarray | None
-    elevation: np.ndarray | None
+    blocked: np.ndarray
+    elevation: np.ndarray
     cell_size: np.ndarray
 
 
@@ -167,12 +192,10 @@ def _route(roads: np.ndarray, terrain: _Terrain, end: np.ndarray) -> tuple[np.nd
     offsets = offsets * terrain.cell_size
     heading = -offsets[main & (steps <= 4)].sum(axis=0)
     ahead, away = offsets @ heading, np.linalg.norm(offsets, axis=-1)
-    free = ahead > 0 if terrain.blocked is None else (ahead > 0) & ~terrain.blocked[window]
-    walls = np.zeros_like(main) if terrain.blocked is None else terrain.blocked[window]
-    free &= ~(main & (steps <= 2))
+    walls, heights = terrain.blocked[window], terrain.elevation[window].astype(np.float64)
+    free = (ahead > 0) & ~walls & ~(main & (steps <= 2))
     free[start] = True
-    heights = np.zeros(main.shape) if terrain.elevation is None else terrain.elevation[window]
-    graph = _steps(free, walls, potential, heights.astype(np.float64), terrain.cell_size)
+    graph = _steps(free, walls, potential, heights, terrain.cell_size)
     origin = np.ravel_multi_index(start, main.shape)
     costs, previous = dijkstra(graph, directed=False, indices=origin, return_predecessors=True)
     costs = costs.reshape(main.shape)

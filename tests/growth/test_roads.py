@@ -3,6 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
 
+from gsvm_gpu.backends import is_on_gpu, to_host
 from gsvm_gpu.growth.roads import FIRST, MAIN, SECOND, RoadWorks, grow_roads, measure_works
 
 SHAPE = (81, 100)
@@ -85,3 +86,14 @@ def test_works_are_measured_without_counting_a_redrawn_road():
     before[9, :6], after[9, :6] = SECOND, FIRST
     after[70, :11] = MAIN
     assert measure_works(before, after) == RoadWorks(11, 8, 6)
+
+
+def test_grids_on_a_gpu_give_the_same_roads_there(cuda):
+    potential = np.random.default_rng(0).random(SHAPE)
+    grids = {"potential": potential, "blocked": potential < 0.1, "elevation": potential / 50}
+    expected, works = grow_roads(stub(), works=RoadWorks(extend=30), **grids)
+    grids = {name: cuda.asarray(grid) for name, grid in grids.items()}
+    roads, done = grow_roads(cuda.asarray(stub()), works=RoadWorks(extend=30), **grids)
+    assert is_on_gpu(roads) and done == works == RoadWorks(extend=30)
+    np.testing.assert_array_equal(to_host(roads), expected)
+    assert measure_works(cuda.asarray(stub()), roads) == measure_works(stub(), expected)

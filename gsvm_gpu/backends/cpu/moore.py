@@ -135,11 +135,11 @@ def _fill_tops(
 
 @inlined
 def _bases(world: MooreWorld, state: NDArray[np.uint8], stage: int, first: int) -> simd.Vector:
-    """P x crowding over the segment that starts at cell `first`."""
+    """P x neighbourhood_weight over the segment that starts at cell `first`."""
     counts = load(state, first)
-    few, many = load(world.crowding, 0), load(world.crowding, LANES)
-    crowding = where(counts < LANES, simd.look_up(few, counts), simd.look_up(many, counts))
-    return where(counts < CLOSED, load(world.surfaces, stage * len(state) + first) * crowding, 0)
+    few, many = load(world.neighbourhood_weight, 0), load(world.neighbourhood_weight, LANES)
+    weight = where(counts < LANES, simd.look_up(few, counts), simd.look_up(many, counts))
+    return where(counts < CLOSED, load(world.surfaces, stage * len(state) + first) * weight, 0)
 
 
 @compiled

@@ -46,7 +46,13 @@ def grow(world: MooreWorld, quotas: Array, first_run: int) -> Growth:
         MOORE.kernel("find_peaks", **shape),
         blocks_for(segments * SEGMENT // 4, 256),
         256,
-        *(world.surfaces, world.state.view(np.uint32), world.crowding, np.int64(segments), peaks),
+        *(
+            world.surfaces,
+            world.state.view(np.uint32),
+            world.neighbourhood_weight,
+            np.int64(segments),
+            peaks,
+        ),
     )
     worker_bytes = segments * (SEGMENT + 8) + 8 * world.open_cells
     threads = int(shape["THREADS"])
@@ -58,7 +64,7 @@ def grow(world: MooreWorld, quotas: Array, first_run: int) -> Growth:
         threads,
         *(np.int32(world.rows), np.int32(world.columns), np.int64(segments), world.state, peaks),
         *(world.surfaces, world.stage_of_step, world.zone, world.zone_segments, np.int32(zones)),
-        *(world.crowding, world.noise, np.int32(world.parcel), np.uint64(world.seed)),
+        *(world.neighbourhood_weight, world.noise, np.int32(world.parcel), np.uint64(world.seed)),
         *(np.int32(first_run), np.int32(runs), np.int32(steps), quotas.copy()),
         cp.empty((blocks, len(world.state)), np.uint8),
         cp.empty((blocks, segments), np.float32),

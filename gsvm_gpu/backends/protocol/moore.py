@@ -1,8 +1,8 @@
 """Advancing the Moore-24 automaton.
 
-An open cell scores (P * crowding[urban neighbours]) * noise[draw >> 20] in float32, where `draw`
-is the first Philox word for the counter (cell, step, run, attempt). The highest scores above 0
-develop. Ties go to the higher second word (with its lowest bit set), then to the higher cell.
+An open cell scores (P * neighbourhood_weight[urban neighbours]) * noise[draw >> 20] in float32,
+where `draw` is the first Philox word for the counter (cell, step, run, attempt). The highest scores
+above 0 develop. Ties go to the higher second word (with its lowest bit set), then the higher cell.
 
 With parcels, `draw` is instead (first word) + (run mod FAMILY) GOLDEN_STEP, for the counter
 (parcel's row, parcel's column, family, 2^32 - 1), where family = run // FAMILY. Parcels are squares
@@ -42,7 +42,7 @@ class MooreWorld(NamedTuple):
     """uint16 grid: the quota that a cell draws on. Not read when there is one zone."""
     zone_segments: Array
     """int64 (zones, 2): the first segment of each zone, and one past its last."""
-    crowding: Array
+    neighbourhood_weight: Array
     """float32 (32,)."""
     noise: Array
     """float32 (2^NOISE_BITS,), rising."""
