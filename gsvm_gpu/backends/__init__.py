@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -10,7 +11,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from gsvm_gpu.backends.cuda import runtime
+from gsvm_gpu.backends.cuda import faults, runtime
+from gsvm_gpu.backends.transfers import count_transfer
+from gsvm_gpu.backends.transfers import counting_transfers as counting_transfers
 from gsvm_gpu.errors import DeviceError, InputError
 
 if TYPE_CHECKING:
@@ -60,8 +63,11 @@ class Backend:
 
     def asarray(self, array: Array, dtype: DTypeLike | None = None) -> Array:
         """`array` on this device and C-contiguous, copied only if it must be."""
-        here = self.xp.asarray(array if self.name == "cuda" else to_host(array))
-        return self.xp.ascontiguousarray(here, dtype=dtype)
+        return self.xp.ascontiguousarray(self._topic("device").receive(array), dtype=dtype)
+
+    def errors_explained(self) -> AbstractContextManager[None]:
+        """A block in which CUDA errors, such as a lack of memory, are raised as DeviceError."""
+        return faults.errors_explained()
 
     def download_mask(self, mask: Array) -> NDArray[np.bool_]:
         """A boolean array on the host. From a GPU it crosses as packed bits."""
@@ -120,7 +126,11 @@ def backend_of(*arrays: Array) -> Backend:
 
 
 def to_host(array: Array) -> NDArray[Any]:
-    return runtime.cupy().asnumpy(array) if is_on_gpu(array) else np.asarray(array)
+    if not is_on_gpu(array):
+        return np.asarray(array)
+    values = runtime.cupy().asnumpy(array)
+    count_transfer(to_host=values.nbytes)
+    return values
 
 
 def gpu_obstacle() -> str | None:

@@ -58,9 +58,19 @@ def main(arguments: list[str] | None = None) -> None:
         _tune_process()
     try:
         build_app()(arguments, prog_name="gsvm")
-    except (GsvmError, OSError) as error:
-        print(f"Error: {error}", file=sys.stderr)
+    except Exception as error:
+        if not (message := _explain(error)):
+            raise
+        print(f"Error: {message}", file=sys.stderr)
         sys.exit(BAD_INPUT)
-    except MemoryError:
-        print("Error: memory ran out. Clip the region, or use coarser cells.", file=sys.stderr)
-        sys.exit(BAD_INPUT)
+
+
+def _explain(error: Exception) -> str | None:
+    """What to tell the user, or None for a fault of the program itself."""
+    from gsvm_gpu.backends.cuda import faults
+
+    if faults.is_cuda_error(error):
+        return faults.explain(error)
+    if isinstance(error, MemoryError):
+        return "memory ran out. Clip the region, or use coarser cells."
+    return str(error) or repr(error) if isinstance(error, GsvmError | OSError) else None

@@ -5,10 +5,11 @@ from pathlib import Path
 
 import psutil
 
+from gsvm_gpu.backends import to_host as receive
 from gsvm_gpu.backends.cpu.simd import aligned_zeros
 from gsvm_gpu.backends.cpu.threads import overlapped, thread_count
 
-__all__ = ["aligned_zeros", "describe", "free_bytes", "overlapped"]
+__all__ = ["aligned_zeros", "describe", "free_bytes", "overlapped", "receive"]
 
 STREAMS = None
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")

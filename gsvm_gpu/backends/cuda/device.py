@@ -3,13 +3,31 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import numpy as np
 from numpy.typing import DTypeLike
 
-from gsvm_gpu.backends import Array
+from gsvm_gpu.backends import Array, is_on_gpu
 from gsvm_gpu.backends.cuda import runtime
+from gsvm_gpu.backends.transfers import count_transfer
 
 STREAMS = 1
 _WINDOW_FACTOR = 32
+
+
+def receive(array: Array) -> Array:
+    """`array` on this GPU.
+
+    `cupy.asarray` would copy host data into a pinned buffer as large, and keep that for good.
+    """
+    cp = runtime.cupy()
+    if is_on_gpu(array):
+        return cp.asarray(array)
+    values = np.asarray(array)
+    values = np.ascontiguousarray(values, values.dtype.newbyteorder("="))
+    received = cp.empty(values.shape, values.dtype)
+    received.set(values)
+    count_transfer(to_device=values.nbytes)
+    return received
 
 
 def window_cells(cached: int) -> int:

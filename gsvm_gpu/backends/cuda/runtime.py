@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from gsvm_gpu.backends.cuda.faults import explain
+
 Defines = Mapping[str, int | str]
 
 WARP = 32
@@ -114,5 +116,5 @@ def obstacle() -> str | None:
             "CuPy is not installed. Install the extra 'cuda12' or 'cuda13', as your driver needs."
         )
     except Exception as error:  # A broken driver or toolkit fails in many ways.
-        return f"CuPy reports: {str(error).strip().rstrip('.')}. Check the driver with nvidia-smi."
+        return explain(error)
     return None
