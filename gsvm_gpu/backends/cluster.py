@@ -1,5 +1,10 @@
-"""Handing work to a Dask cluster. Outside `on_cluster`, the same calls run in this process."""
+"""Handing work to a Dask cluster. Outside `on_cluster`, the same calls run in this process.
 
+The two ends may have different devices, so a device array in a task, a shared input or a result
+arrives as a host array. Whoever receives it moves it to their own device.
+"""
+
+import io
 import pickle
 import threading
 import warnings
@@ -9,16 +14,14 @@ from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from gsvm_gpu import __version__
-from gsvm_gpu.backends import Backend, get_backend
+from gsvm_gpu.backends import Backend, get_backend, is_on_gpu, to_host
 from gsvm_gpu.backends.cpu.threads import limit_threads, map_threads
 from gsvm_gpu.errors import DeviceError, InputError
 from gsvm_gpu.progress import announce
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 Scheduler = Any
 """An address such as "tcp://10.0.0.5:8786", a `distributed.Client`, or None."""
 
@@ -35,7 +38,21 @@ class _Cluster:
 _cluster: ContextVar[_Cluster | None] = ContextVar("cluster", default=None)
 
 
-class Shared(Generic[Result]):
+class _HostPickler(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, type) or not is_on_gpu(value):
+            return NotImplemented
+        return to_host(value).__reduce_ex__(pickle.HIGHEST_PROTOCOL)
+
+
+def _pack(value: Any, **options: Any) -> bytes:
+    """A pickle that opens without a GPU."""
+    file = io.BytesIO()
+    _HostPickler(file, pickle.HIGHEST_PROTOCOL, **options).dump(value)
+    return file.getvalue()
+
+
+class Shared[Result]:
     """A large input of many tasks, which receive `make(*arguments, backend)` in its place.
 
     It is sent once, made once on each worker, and freed there when this object goes. Dask's
@@ -51,6 +68,12 @@ class Shared(Generic[Result]):
     def __reduce__(self) -> tuple[Any, ...]:
         return Shared, (self._make, *self._arguments)
 
+    def __sizeof__(self) -> int:
+        """The bytes of the arguments. Dask goes by this to place tasks and to free memory."""
+        arrays: list[pickle.PickleBuffer] = []
+        rest = _pack(self, buffer_callback=arrays.append)
+        return len(rest) + sum(array.raw().nbytes for array in arrays)
+
     def on(self, backend: Backend) -> Result:
         with self._lock:
             if backend not in self._made:
@@ -61,11 +84,11 @@ class Shared(Generic[Result]):
         # Unlike scattered data, a task's result comes back after every worker that held it dies.
         with self._lock:
             if self._sent is None or self._sent.client is not client:
-                self._sent = client.submit(pickle.loads, pickle.dumps(self), pure=False)
+                self._sent = client.submit(pickle.loads, _pack(self), pure=False)
             return self._sent
 
 
-def as_it_is(value: Item, backend: Backend) -> Item:
+def as_it_is[Item](value: Item, backend: Backend) -> Item:
     """The `make` of a shared input that needs no making."""
     return value
 
@@ -140,7 +163,7 @@ def slots() -> int:
     return max(1, sum(cluster.client.nthreads().values())) if cluster else 1
 
 
-def stream(
+def stream[Result](
     work: Callable[..., Result], tasks: Iterable[tuple[Any, ...]], backend: Backend
 ) -> Iterator[Result]:
     """`work(*task, backend)` for each task, in order. On a cluster, `backend` is the worker's.
@@ -166,52 +189,48 @@ def stream(
         waiting.clear()  # Dask cancels a task that nothing refers to.
 
 
-def call(work: Callable[..., Result], *task: Any, backend: Backend) -> Result:
+def call[Result](work: Callable[..., Result], *task: Any, backend: Backend) -> Result:
     """One task of `stream`."""
     cluster = _cluster.get()
     return _result(_submit(cluster, work, task)) if cluster else _perform(work, task, backend)
 
 
-def map_calls(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+def map_calls[Item, Result](work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
     """`map_threads` for work that makes a `call`, with enough threads to keep a cluster busy."""
     feeders = min(2 * slots(), _MAX_FEEDING_THREADS) if _cluster.get() else None
     with limit_threads(feeders):
         return map_threads(work, items)
 
 
-def _perform(work: Callable[..., Result], task: Iterable[Any], backend: Backend) -> Result:
+def _perform[Result](work: Callable[..., Result], task: Iterable[Any], backend: Backend) -> Result:
     return work(*(each.on(backend) if isinstance(each, Shared) else each for each in task), backend)
-
-
-@dataclass(frozen=True)
-class _Task:
-    """Keeps arguments from Dask, which would search them for the names of its own tasks."""
-
-    work: Callable[..., Any]
-    own: dict[int, Any]
-    backend: Backend
 
 
 def _submit(cluster: _Cluster, work: Callable[..., Any], task: tuple[Any, ...]) -> Any:
     own = {at: each for at, each in enumerate(task) if not isinstance(each, Shared)}
     sent = [each.sent_to(cluster.client) for each in task if isinstance(each, Shared)]
-    return cluster.client.submit(_gsvm, _Task(work, own, cluster.backend), *sent, pure=False)
+    return cluster.client.submit(_gsvm, work, cluster.backend, _pack(own), *sent, pure=False)
 
 
-def _gsvm(errand: _Task, *shared: Shared) -> Any:
+def _gsvm(work: Callable[..., Any], backend: Backend, own: bytes, *shared: Shared) -> bytes:
     """What a worker runs. Dask's dashboard shows it by this name."""
     task = list(shared)
-    for at, each in errand.own.items():
+    for at, each in pickle.loads(own).items():
         task.insert(at, each)
-    with limit_threads(1):
-        return _perform(errand.work, task, get_backend(errand.backend.name))
+    try:
+        with limit_threads(1), backend.errors_explained():
+            return _pack(_perform(work, task, get_backend(backend.name)))
+    except DeviceError as error:
+        message = f"On a worker: {error}"
+    # Raised out here, without its cause: a client that has no CuPy could not unpickle that.
+    raise DeviceError(message)
 
 
 def _result(future: Any) -> Any:
     from distributed import KilledWorker
 
     try:
-        return future.result()
+        return pickle.loads(future.result())
     except KilledWorker as error:
         raise DeviceError(
             "Several workers died on the same task, most likely for lack of memory. Give each "

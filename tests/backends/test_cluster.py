@@ -1,13 +1,15 @@
 import os
+import pickle
 import signal
 import socket
 import sys
 
+import numpy as np
 import pytest
 
 from gsvm_gpu import run
 from gsvm_gpu.backends import Backend, cluster
-from gsvm_gpu.backends.cluster import Shared, on_cluster, stream
+from gsvm_gpu.backends.cluster import Shared, as_it_is, call, on_cluster, stream
 from gsvm_gpu.cli import main
 from gsvm_gpu.errors import DeviceError, InputError
 from gsvm_gpu.workflows import model, sweep
@@ -45,6 +47,36 @@ def test_a_shared_input_is_made_once_a_worker_and_results_keep_their_order(clien
     numbers, made = zip(*found, strict=True)
     assert numbers == tuple(range(40))
     assert len(set(made)) == len(dict(made)) and os.getpid() not in dict(made)
+
+
+def test_device_arrays_travel_as_host_arrays(client, cuda):
+    """The workers are not emulated, so they could not open a device array."""
+    grid = cuda.xp.arange(60_000, dtype=np.int32).reshape(200, 300)
+    shared = Shared(as_it_is, {"grid": grid, "view": grid[::2].T})
+    with on_cluster(client, "cpu"):
+        task = shared, grid[0]
+        found = call(lambda made, row, _: made["grid"] + row, *task, backend=cuda)
+        size = client.nbytes(summary=False)[shared.sent_to(client).key]
+    assert np.array_equal(found, (grid + grid[0]).get())
+    assert size == pytest.approx(1.5 * grid.nbytes, rel=0.01)
+
+
+def test_results_on_a_workers_gpu_come_back_on_the_host(cuda):
+    sent = cluster._gsvm(lambda backend: [backend.xp.arange(3)], cuda, pickle.dumps({}))
+    (found,) = pickle.loads(sent)
+    assert type(found) is np.ndarray and found.tolist() == [0, 1, 2]
+
+
+def test_a_workers_cuda_error_arrives_explained(client):
+    def fail(_):
+        class OutOfMemoryError(MemoryError):
+            __module__ = "cupy.absent"
+
+        raise OutOfMemoryError("Out of memory allocating 8 bytes")
+
+    with on_cluster(client, "cpu"), pytest.raises(DeviceError, match="worker: The GPU ran") as got:
+        call(fail, backend=Backend("cpu"))
+    assert got.value.__cause__ is got.value.__context__ is None
 
 
 def test_blocks_scored_on_workers_give_the_same_run(client, study, tmp_path, monkeypatch):

@@ -39,6 +39,35 @@ def test_transfers_are_counted_as_the_emulator_counts_them(emulator, cpu):
     assert whole.to_device == emulator.to_device - part.to_device
 
 
+def test_free_memory_follows_the_allocator(emulator):
+    cuda, total = Backend("cuda"), emulator.gpu.memory_bytes
+    held = cuda.xp.zeros(2**20, np.uint8)
+    emulator.pooled_bytes = 2**30
+    assert cuda.free_bytes() == total - held.nbytes and emulator.pooled_bytes
+    emulator.pool_limit = 3 * held.nbytes
+    assert cuda.free_bytes() == 2 * held.nbytes
+    cuda.xp.cuda.set_allocator(lambda size: None)  # As importing cuML does.
+    assert cuda.free_bytes() == cuda.xp.cuda.Device().mem_info[0] == total - held.nbytes
+
+
+def test_windows_shrink_with_free_memory(emulator):
+    cuda, found = Backend("cuda"), []
+    for emulator.pool_limit in (0, 2**30, 2**30 - 1, 1):
+        found.append(cuda.window_cells(1000))
+    assert found == [64_000, 8000, 4000, 1000]
+
+
+def test_pool_threads_work_on_the_callers_gpu(small_cuda):
+    cp = small_cuda.xp
+
+    def nested(values):
+        return map_threads(lambda step: (values + step).device.id, range(3))
+
+    for device in (1, 0, 1):
+        with cp.cuda.Device(device), limit_threads(3):
+            assert map_threads(nested, [cp.arange(3)] * 5) == [[device] * 3] * 5
+
+
 def test_a_lack_of_gpu_memory_is_explained(small_cuda):
     expected = "GPU ran out of memory.*clip the region.*1,073,741,824 bytes"
     with pytest.raises(DeviceError, match=expected), small_cuda.errors_explained():
@@ -47,8 +76,7 @@ def test_a_lack_of_gpu_memory_is_explained(small_cuda):
 
 def real_error(kind, *arguments):
     cuda = pytest.importorskip("cupy").cuda
-    kinds = {"runtime": cuda.runtime.CUDARuntimeError, "compiler": cuda.compiler.CompileException}
-    return kinds.get(kind, kind)(*arguments)
+    return (cuda.runtime.CUDARuntimeError if kind == "runtime" else kind)(*arguments)
 
 
 @pytest.mark.parametrize(
@@ -60,7 +88,6 @@ def real_error(kind, *arguments):
         (("runtime", 209), "older than the T4.*'cuda12'"),
         (("runtime", 700), "gsvm doctor.*cudaErrorIllegalAddress"),
         (("runtime", 702), "drives a display"),
-        (("compiler", "nvrtc: error: invalid value for --gpu-architecture", "", "", ()), "cuda12"),
         ((MemoryError, "std::bad_alloc: out_of_memory: CUDA error at: x.hpp"), "ran out of memory"),
         ((RuntimeError, "radix_sort: failed on 2nd step: cudaErrorLaunchFailure"), "gsvm doctor"),
     ],
@@ -75,6 +102,15 @@ def test_cuda_errors_get_a_remedy_and_no_traceback(cpu, monkeypatch, capsys, err
     with pytest.raises(SystemExit, match="2"):
         cli.main([])
     assert capsys.readouterr().err.removeprefix("Error: ").strip() in str(raised.value)
+
+
+def test_a_gpu_too_old_for_the_compiler_is_told_the_extra(cpu):
+    cuda = pytest.importorskip("cupy").cuda
+    # No version of NVRTC that CuPy supports compiles for this one.
+    program = cuda.compiler._NVRTCProgram("", method="cubin")
+    with pytest.raises(DeviceError, match="'cuda12'") as raised, cpu.errors_explained():
+        program.compile(("-arch=sm_30",))
+    assert "driver" not in str(raised.value)
 
 
 @pytest.mark.parametrize("error", [MemoryError(), RuntimeError("no device"), InputError("bad")])

@@ -47,6 +47,7 @@ class Machine:
         self.gpu = gpu
         self.to_device = self.to_host = self.peak_bytes = 0
         self.used_bytes = [0] * gpu.devices
+        self.allocator, self.pooled_bytes, self.pool_limit = None, 0, 0
         self.launches = []
         self.selection = _Selection()
         # All work on device arrays goes through this, so that a benchmark can time it.
@@ -124,7 +125,7 @@ class Device:
     @property
     def mem_info(self):
         total = current.gpu.memory_bytes
-        return total - current.used_bytes[self.id], total
+        return total - current.used_bytes[self.id] - current.pooled_bytes, total
 
     @property
     def compute_capability(self):

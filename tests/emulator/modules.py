@@ -153,21 +153,19 @@ def _distance_transform(image, *arguments, block_params=None, float64_distances=
 
 
 class _Pool:
-    """Freed arrays return straight to the device, so the pools hold nothing."""
+    """Freed arrays return straight to the device, so the pool holds only what a test gives it."""
 
     def free_bytes(self):
-        return 0
+        return machine.current.pooled_bytes
 
     def get_limit(self):
-        return 0
+        return machine.current.pool_limit
 
     def used_bytes(self):
         return machine.current.used_bytes[Device().id]
 
-    total_bytes = used_bytes
-
     def free_all_blocks(self):
-        pass
+        machine.current.pooled_bytes = 0
 
     def malloc(self, size):
         raise NotImplementedError("The emulator has no raw memory.")
@@ -176,7 +174,10 @@ class _Pool:
 _POOL = _Pool()
 _CUDA = SimpleNamespace(
     Device=Device,
-    get_allocator=lambda: _POOL.malloc,
+    MemoryPool=_Pool,
+    get_allocator=lambda: machine.current.allocator or _POOL.malloc,
+    set_allocator=lambda allocator: setattr(machine.current, "allocator", allocator),
+    get_current_stream=lambda: SimpleNamespace(use=lambda: None, synchronize=lambda: None),
     memory=SimpleNamespace(OutOfMemoryError=cupy.cuda.memory.OutOfMemoryError),
     driver=SimpleNamespace(CUDADriverError=cupy.cuda.driver.CUDADriverError),
     runtime=SimpleNamespace(
@@ -202,7 +203,6 @@ _OWN_ARGUMENTS = {
     "cupy.empty": _empty,
     "cupy.empty_like": _empty_like,
     "cupy.get_default_memory_pool": lambda: _POOL,
-    "cupy.get_default_pinned_memory_pool": lambda: _POOL,
 }
 # Functions that take the usual checks, but then behave unlike NumPy's.
 _DIFFERENT = {

@@ -14,16 +14,14 @@ from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from functools import lru_cache
 from operator import call
-from typing import Any, TypeVar
+from typing import Any
 
 import numba
 from threadpoolctl import threadpool_limits
 
+from gsvm_gpu.backends.cuda.runtime import gpu_of_this_thread
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.progress import holding_notes, note
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 _SPANS_PER_THREAD = 8
 _CELLS_AT_ONCE = 20_000_000
@@ -64,18 +62,20 @@ def _pool(threads: int, process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(threads, "gsvm", setattr, (_in_pool, "member", True))
 
 
-def map_threads(
+def map_threads[Item, Result](
     work: Callable[[Item], Result], items: Iterable[Item], at_once: int | None = None
 ) -> list[Result]:
     """`work` of every item, in order. Of several errors, the first item's is raised.
 
     Work may spread again. It then gets only the threads that are idle, so the limit still holds.
+    It sees the caller's context variables and current GPU.
     """
     waiting, limit = deque(enumerate(items)), thread_count()
     threads, interrupted = min(limit, len(waiting), at_once or limit), _interrupted.get([])
     if threads <= 1 and not interrupted:
         return [work(item) for _, item in waiting]
     jobs, results, errors = [work], dict[int, Result](), dict[int, BaseException]()
+    use_callers_gpu = gpu_of_this_thread()
 
     def take_turns() -> None:
         _limit.set(limit)
@@ -86,6 +86,7 @@ def map_threads(
             except IndexError:
                 return
             try:
+                use_callers_gpu()
                 results[place] = jobs[0](item)
             except BaseException as error:
                 errors[place] = error
@@ -107,7 +108,9 @@ def map_threads(
     return [results.pop(place) for place in range(len(results))]
 
 
-def overlapped(work: Callable[[Item], Result], items: Iterable[Item], cells: int) -> list[Result]:
+def overlapped[Item, Result](
+    work: Callable[[Item], Result], items: Iterable[Item], cells: int
+) -> list[Result]:
     """`map_threads` for stages that each hold grids of `cells`. One fills the other's serial parts.
 
     On large grids they take turns, to keep memory down. Notes come in the order of the items.

@@ -11,7 +11,8 @@ from gsvm_gpu.backends.cuda import runtime
 from gsvm_gpu.backends.transfers import count_transfer
 
 STREAMS = 1
-_WINDOW_FACTOR = 32
+_CACHED_BYTES = 32 << 20  # At most what a stage holds for a window that suits a CPU core.
+_MAX_WINDOW_FACTOR = 64
 
 
 def receive(array: Array) -> Array:
@@ -31,7 +32,9 @@ def receive(array: Array) -> Array:
 
 
 def window_cells(cached: int) -> int:
-    return cached * _WINDOW_FACTOR
+    """Enough to fill the GPU, within a quarter of its free memory. The factor is a power of 2."""
+    factor = max(1, min(_MAX_WINDOW_FACTOR, free_bytes() // 4 // _CACHED_BYTES))
+    return cached << (factor.bit_length() - 1)
 
 
 def describe() -> str:
@@ -41,12 +44,20 @@ def describe() -> str:
 
 
 def free_bytes() -> int:
+    """What CuPy's current allocator can still give. Importing cuML replaces the allocator."""
     cp = runtime.cupy()
-    return cp.cuda.Device().mem_info[0] + cp.get_default_memory_pool().free_bytes()
+    pool = getattr(cp.cuda.get_allocator(), "__self__", None)
+    if pool is not cp.get_default_memory_pool():
+        cp.get_default_memory_pool().free_all_blocks()  # No other allocator can use those blocks.
+    free = cp.cuda.Device().mem_info[0]
+    if not isinstance(pool, cp.cuda.MemoryPool):
+        return free
+    free, limit = free + pool.free_bytes(), pool.get_limit()
+    return max(0, min(free, limit - pool.used_bytes())) if limit else free
 
 
 def overlapped(work: Callable[[Any], Any], items: Iterable[Any], cells: int) -> list[Any]:
-    """In turn: launches share one stream, and CuPy's current device is the calling thread's."""
+    """In turn, since launches share one stream."""
     return [work(item) for item in items]
 
 

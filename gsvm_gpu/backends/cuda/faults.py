@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from gsvm_gpu.errors import DeviceError, GsvmError
 
-_LIBRARIES = {"cupy", "cupy_backends", "cupyx", "cuml", "rmm"}
+_LIBRARIES = {"cuda", "cupy", "cupy_backends", "cupyx", "cuml", "rmm"}
 # Thrust, RMM and cuML raise built-in errors, which only their text gives away.
 _CUDA_TEXT = re.compile(r"cudaError|CUDA error|CUDA_ERROR|(CUBLAS|CUSOLVER)_STATUS|RAFT failure")
 _REMEDIES = {
@@ -25,6 +25,9 @@ _REMEDIES = {
     r"InsufficientDriver|unsupported.?ptx": (
         "The NVIDIA driver is missing, or too old for this build of CuPy. Check it with "
         "nvidia-smi. If that shows CUDA 12, install the extra 'cuda12' in place of 'cuda13'."
+    ),
+    r"Failure finding|cannot open shared object": (
+        "A CUDA library is missing. Install the extra 'cuda12' or 'cuda13', which brings them all."
     ),
     r"no.?device": "The driver finds no GPU. Check nvidia-smi and CUDA_VISIBLE_DEVICES.",
 }

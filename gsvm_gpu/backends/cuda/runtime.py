@@ -1,7 +1,8 @@
 """Loading CuPy, compiling the sources in kernels/, and launching them."""
 
+import sys
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib import import_module, resources
@@ -102,6 +103,24 @@ def shared_limit() -> int:
 def has_watchdog() -> bool:
     """Whether the driver ends a launch after a few seconds, as on a GPU that drives a display."""
     return bool(attribute("KernelExecTimeout"))
+
+
+def gpu_of_this_thread() -> Callable[[], None]:
+    """A call that gives another thread this one's GPU and stream. Each thread starts on GPU 0."""
+    if "cupy" not in sys.modules:
+        return lambda: None
+    cuda = cupy().cuda
+    try:
+        device, stream = cuda.runtime.getDevice(), cuda.get_current_stream()
+    except cuda.runtime.CUDARuntimeError:  # No driver, or a forked process.
+        return lambda: None
+
+    def adopt() -> None:
+        if cuda.runtime.getDevice() != device:  # Choosing a GPU takes some of its memory.
+            cuda.Device(device).use()
+        stream.use()
+
+    return adopt
 
 
 @cache
