@@ -14,9 +14,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) simulate(
     const double* urban_share, const double* feedback,
     const u32* start, const double* sets, int simulations, int runs, u64 seed, int years,
     const int* road_layer, const int* slot, int slots, const u32* observed, int observed_maps,
-    const int* windows, int window_count, const int* frame,
-    double* measures, double* history, int keeps_history, u32* by_frame, u32* by_rule,
-    u32* year_sum, int tallied_cells, u8* year_won, int keeps_runs, int first_run,
+    const int* windows, int window_count,
+    double* measures, double* history, int keeps_history, u32* cells, u32* lengths,
+    u32* by_rule, int most_cells, int keeps_cells, int first_run,
     u32* all_maps, int map_words, int* all_parents, int* next_simulation
 ) {
     __shared__ WorkSpace space;
@@ -38,8 +38,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) simulate(
         __syncthreads();
         const int simulation = taken;
         if (simulation >= simulations) break;
-        const Tally tally = {tallied_cells, by_frame, by_rule, year_sum,
-                             keeps_runs ? year_won + (i64)simulation * tallied_cells : nullptr};
+        const Tally tally = {keeps_cells != 0, cells + (i64)simulation * most_cells,
+                             lengths + simulation, by_rule};
         if (thread < 5) coefficients[thread] = sets[(i64)(simulation / runs) * 5 + thread];
         u32 urban = 0;
         for (int index = thread; index < words; index += THREADS) {
@@ -50,7 +50,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) simulate(
 
         for (int number = 0; number < years; ++number) {
             const Year year = {seed, (u32)(first_run + simulation % runs), (u32)number,
-                               frame[number], road_layer[number], old, now, now + words, odds};
+                               road_layer[number], old, now, now + words, odds};
             __syncthreads();
             for (int index = thread; index < words / 4; index += THREADS)
                 ((uint4*)old)[index] = ((const uint4*)now)[index];

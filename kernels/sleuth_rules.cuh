@@ -20,9 +20,9 @@ struct World {
 };
 
 struct Tally {
-    int cells;  // 0 when nothing is counted.
-    u32 *by_frame, *by_rule, *year_sum;
-    u8* year_won;  // This simulation's, if it is kept.
+    bool kept;
+    u32 *cells, *length;  // This simulation's list of the cells that it has won.
+    u32* by_rule;
 };
 
 // A turn of rules 1 and 2, or of rule 4, with every draw made: only New is still unknown.
@@ -34,7 +34,7 @@ struct Plan {
 struct Year {
     u64 seed;
     u32 run, number;
-    int frame, road_layer;
+    int road_layer;
     u32* old;  // The map at the start of the year.
     u32* now;  // That, with the cells won since.
     u32* won_before;
@@ -80,12 +80,10 @@ __device__ inline bool claim(
 ) {
     const u32 bit = 1u << (position & 31);
     if (atomicOr(year.now + (position >> 5), bit) & bit) return false;
-    if (tally.cells) {
+    if (tally.kept) {
         const int cell = (position / world.stride - 1) * world.columns + position % world.stride;
-        atomicAdd(tally.by_frame + (i64)year.frame * tally.cells + cell, 1u);
-        atomicAdd(tally.by_rule + (i64)rule * tally.cells + cell, 1u);
-        atomicAdd(tally.year_sum + cell, year.number);
-        if (tally.year_won) tally.year_won[cell] = year.number + 1;
+        atomicAdd(tally.by_rule + (i64)rule * world.rows * world.columns + cell, 1u);
+        tally.cells[atomicAdd(tally.length, 1u)] = cell;
     }
     return true;
 }
@@ -243,7 +241,7 @@ __device__ inline void grow_edges(
 #pragma unroll
                 for (int k = 0; k < 4; ++k) {
                     if (!targets[k]) continue;
-                    if (tally.cells) claim(world, year, tally, targets[k], 2);
+                    if (tally.kept) claim(world, year, tally, targets[k], 2);
                     else atomicOr(year.now + (targets[k] >> 5), 1u << (targets[k] & 31));
                 }
             }

@@ -6,9 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from gsvm_gpu import Sleuth, run
+from gsvm_gpu import run
 from gsvm_gpu.io.sleuth_logs import read_calibration
-from gsvm_gpu.io.sleuth_resume import journal_path
 from tests.small_city import QUICK, read, small_city
 
 STORED = Path(__file__).parent / "stored"
@@ -24,8 +23,3 @@ def test_a_model_gives_the_surface_that_it_gave(tmp_path):
 def test_a_calibration_gives_its_coefficients():
     stored = json.loads((STORED / "calibration.json").read_text())
     assert read_calibration(STORED)._asdict() == pytest.approx(stored["carried"])
-
-
-def test_a_stopped_calibration_is_found_under_its_name():
-    model = Sleuth({1990: np.eye(5), 2000: np.tri(5)}, device="cpu")
-    assert journal_path(STORED, model, {"runs": 2}).name == "calibration-72372c1e7bea9819.resume"

@@ -190,10 +190,7 @@ def _with_sleuth(
     result = forecast_with_sleuth(
         land, guide, backend=backend, seed=settings.seed, runs=settings.runs, work=work
     )
-    cells = np.flatnonzero(result.counts)
-    totals = result.counts.flat[cells], result.step_sum.flat[cells]
-    ensemble = Ensemble(land.grid.shape, result.runs, cells, *totals)
-    forecast = sleuth_consensus(land, learnt, demand, guide, ensemble, result.cutoff)
+    forecast = sleuth_consensus(land, learnt, demand, guide, result.ensemble, result.cutoff)
     return replace(forecast, roads=result.roads, sleuth=result.summary, growth_rule=result.rule)
 
 

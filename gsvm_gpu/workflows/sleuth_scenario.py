@@ -17,7 +17,7 @@ from gsvm_gpu.growth.sleuth.scores import FEWEST_CONTROL_YEARS, choose_score
 from gsvm_gpu.growth.sleuth.settings import Coefficients
 from gsvm_gpu.io.memory import check_memory
 from gsvm_gpu.io.rasters import write_raster
-from gsvm_gpu.io.resume import kept_on_failure, lock_directory
+from gsvm_gpu.io.resume import CALIBRATION_FOLDER, resuming
 from gsvm_gpu.io.sleuth_layers import MAPPING, read_layers, read_suitability
 from gsvm_gpu.io.sleuth_logs import (
     CALIBRATION_FILE,
@@ -26,7 +26,6 @@ from gsvm_gpu.io.sleuth_logs import (
     read_calibration,
     write_calibration,
 )
-from gsvm_gpu.io.sleuth_resume import journal_at, journal_path
 from gsvm_gpu.io.sleuth_scenario import Scenario
 from gsvm_gpu.io.staging import staged
 from gsvm_gpu.progress import note, stage
@@ -106,17 +105,15 @@ class ScenarioJob:
             "seed": self._seed,
             "history": self.scenario.logs_coefficients,
         }
-        kept = journal_path(self.out, self.model, settings)
-        with lock_directory(self.out), kept_on_failure(self.out):
-            with journal_at(kept) as journal:
-                self.model.calibrate(**settings, journal=journal)
-                # The logs come from a replay, so that a killed search leaves no half-written ones.
-                journal.rewind()
-                with staged(self.out, inputs=self._inputs, replaces=[COEFFICIENT_LOG]) as folder:
-                    logs = Logs(folder)
-                    result = self.model.calibrate(**settings, on_batch=logs.add, journal=journal)
-                    write_calibration(folder / CALIBRATION_FILE, result, period)
-            kept.unlink(missing_ok=True)
+        with resuming(self.out, "sleuth", CALIBRATION_FOLDER) as store:
+            # The logs are moved into place at the end, so a killed search leaves no partial ones.
+            logs = store.scratch / "logs"
+            logs.mkdir()
+            result = self.model.calibrate(**settings, on_batch=Logs(logs).add, store=store)
+            with staged(self.out, inputs=self._inputs, replaces=[COEFFICIENT_LOG]) as folder:
+                for log in logs.iterdir():
+                    shutil.move(log, folder)
+                write_calibration(folder / CALIBRATION_FILE, result, period)
         return result
 
     def predict(
@@ -163,21 +160,20 @@ class ScenarioJob:
         }
         classes = scenario.probability_colours
         job: dict[str, Any] = {"start": start, "stop": stop, "runs": self._runs, "seed": self._seed}
-        seed = self.model.layers.urban[self.model.seed_year(start)]
+        forecast = self.model.predict(coefficients, **job)
+        seed = forecast.start
         painter = Painter(self._layers.background, seed, classes=classes, **colours)
         animation = Animation()
 
         def name(kind: str, year: int) -> Path:
             return folder / f"{scenario.place}_{kind}_{year}.gif"
 
-        def draw(year: int, times: np.ndarray) -> None:
-            image = painter.paint(percentages(times, self._runs, seed), year)
-            image.save(name("urban", year), optimize=False)
-            animation.add(image)
-            advance(1)
-
         with stage("Drawing maps", stop - start) as advance:
-            forecast = self.model.predict(coefficients, **job, on_year=draw)
+            for year, counts in self.model.yearly_counts(coefficients, **job):
+                image = painter.paint(percentages(counts, self._runs, seed), year)
+                image.save(name("urban", year), optimize=False)
+                animation.add(image)
+                advance(1)
 
         def write_rasters() -> None:
             for kind, values, nodata in (

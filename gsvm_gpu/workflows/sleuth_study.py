@@ -1,7 +1,6 @@
 """SLEUTH as the automaton of a study."""
 
 from collections.abc import Callable
-from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,12 +12,12 @@ from numpy.typing import NDArray
 from gsvm_gpu.backends import Backend
 from gsvm_gpu.drivers.density import kernel_density
 from gsvm_gpu.errors import InputError
-from gsvm_gpu.growth.sleuth.engine import RULE_NAMES
+from gsvm_gpu.growth.ensemble import Ensemble
 from gsvm_gpu.growth.sleuth.model import Calibration, Sleuth
 from gsvm_gpu.growth.sleuth.scores import choose_score
-from gsvm_gpu.growth.sleuth.settings import LONGEST_SIDE, Coefficients, check_job
+from gsvm_gpu.growth.sleuth.settings import LONGEST_SIDE, RULE_NAMES, Coefficients, check_job
 from gsvm_gpu.growth.sleuth.world import CLOSED
-from gsvm_gpu.io.sleuth_resume import journal_at, journal_path
+from gsvm_gpu.io.resume import DiskStore
 from gsvm_gpu.progress import note
 from gsvm_gpu.workflows.landscape import Landscape
 
@@ -30,11 +29,7 @@ _ROAD_SIGMA = 16
 
 @dataclass(frozen=True)
 class SleuthResult:
-    counts: NDArray[np.uint32]
-    """In how many runs the cell develops."""
-    step_sum: NDArray[np.uint32]
-    """The sum, over those runs, of the index from 0 of the year in which it does."""
-    runs: int
+    ensemble: Ensemble
     cutoff: float
     """With no demand, a cell is urban where `times / runs >= cutoff`."""
     rule: NDArray[np.uint8]
@@ -42,6 +37,10 @@ class SleuthResult:
     roads: NDArray[np.uint8] | None
     """Their levels in the last year."""
     summary: dict[str, Any]
+
+    @property
+    def counts(self) -> NDArray[np.float32]:
+        return self.ensemble.to_grid(self.ensemble.counts)
 
 
 class SleuthStudy:
@@ -93,8 +92,10 @@ class SleuthStudy:
             "runs": settings.calibration_runs,
             "seed": seed,
         }
-        with journal_at(journal_path(work, model, job)) if work else nullcontext() as journal:
-            calibration = model.calibrate(**job, journal=journal)
+        store = DiskStore(work, "sleuth") if work else None
+        if store:
+            store.scratch.mkdir(parents=True, exist_ok=True)
+        calibration = model.calibrate(**job, store=store)
         # The carried coefficients belong to the last year; an earlier start replays the period.
         replays = study.simulate.period[0] < last
         return calibration.best if replays else calibration.carried, calibration
@@ -134,9 +135,7 @@ def forecast_with_sleuth(
         "mean_growth_by_rule": {name: float(mean[name].sum()) for name in RULE_NAMES},
         "calibration": calibration.summary() if calibration else None,
     }
-    return SleuthResult(
-        forecast.counts, forecast.step_sum, runs, cutoff, forecast.rule, roads, summary
-    )
+    return SleuthResult(forecast.ensemble, cutoff, forecast.rule, roads, summary)
 
 
 def _calibration_years(landscape: Landscape) -> list[int]:

@@ -9,10 +9,10 @@ import numpy as np
 
 from gsvm_gpu.backends import Backend, to_host
 from gsvm_gpu.backends.cpu.compiling import compiled
-from gsvm_gpu.backends.cpu.threads import for_spans, map_threads
+from gsvm_gpu.backends.cpu.threads import for_spans
 from gsvm_gpu.backends.protocol.moore import Growth
 from gsvm_gpu.growth.moore import MooreAutomaton, MooreRule, reached
-from gsvm_gpu.growth.sleuth.settings import Coefficients, starting_sets
+from gsvm_gpu.growth.sleuth.settings import Coefficients
 from gsvm_gpu.io.scratch import Bits
 
 UNSCORED, STAYED, GREW = range(3)
@@ -78,34 +78,9 @@ class SleuthRecipe:
     seed: int
 
     def grow(self, runs: range, *inputs: Any) -> Iterator[Growth]:
-        (engine,), (start, stop) = inputs, self.period
-        at_once = max(_MAX_SLEUTH_BYTES // engine.layers.slope.size, 1)
-        for first in runs[::at_once]:
-            output = engine.simulate(
-                starting_sets([self.coefficients]),
-                seed_year=start,
-                years=range(start + 1, stop + 1),
-                runs=min(at_once, runs.stop - first),
-                seed=self.seed,
-                frames=[0] * (stop - start),
-                first_run=first,
-                each_run=True,
-            )
-            growth = _in_order_of_year(output.year_won, stop - start)
-            del output
-            yield Growth(*map(engine.backend.asarray, growth))
-
-
-def _in_order_of_year(year_won: np.ndarray, steps: int) -> Growth:
-    won = map_threads(lambda years: np.flatnonzero(years != 0), year_won)
-    growth = Growth(
-        np.zeros((len(won), max(map(len, won))), np.uint32), np.empty((len(won), steps), np.int64)
-    )
-    for run, cells in enumerate(won):
-        years = year_won[run, cells]
-        growth.cells[run, : len(cells)] = cells[np.argsort(years, kind="stable")]
-        growth.ends[run] = np.bincount(years, minlength=steps + 1)[1:].cumsum()
-    return growth
+        (model,), (start, stop) = inputs, self.period
+        job = model._job(self.coefficients, start, stop, runs, self.seed)
+        return model._grow(job, model.backend.xp.zeros((4, model.layers.slope.size), np.uint32))
 
 
 def make_automaton(

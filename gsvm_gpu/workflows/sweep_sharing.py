@@ -13,8 +13,8 @@ from gsvm_gpu.backends.cluster import Shared, as_it_is
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.grids.demand import Demand
 from gsvm_gpu.growth.ensemble import Ensemble
-from gsvm_gpu.growth.sleuth.engine import Engine
 from gsvm_gpu.growth.sleuth.forecast import choose_cutoff
+from gsvm_gpu.growth.sleuth.model import Sleuth
 from gsvm_gpu.growth.sleuth.settings import Coefficients
 from gsvm_gpu.io.resume import DiskStore
 from gsvm_gpu.io.scratch import Bits
@@ -219,7 +219,7 @@ class Preparer:
 
         def ahead() -> tuple[Shared, np.ndarray | None]:
             model, roads = sleuth.ahead()
-            return Shared(Engine, model.layers, model.rules), roads
+            return Shared(Sleuth.on, model), roads
 
         def calibrated() -> Coefficients:
             return sleuth.coefficients(seed, self._checkpoints.scratch.parent)[0]
@@ -230,7 +230,7 @@ class Preparer:
         def conclude(ensemble: Ensemble) -> Forecast:
             cutoff = 0.0
             if not demand:
-                cutoff = choose_cutoff(ensemble.counts, ensemble.runs, study.sleuth.cutoff)
+                cutoff = choose_cutoff(ensemble, study.sleuth.cutoff)
             forecast = sleuth_consensus(land, learnt, demand, guide, ensemble, cutoff)
             return replace(forecast, roads=roads)
 

@@ -84,12 +84,11 @@ def test_a_stopped_calibration_resumes(tmp_path, monkeypatch, search):
     sets.clear()
     budget[0] = whole // 2
     sleuth(*command, tmp_path / "stopped", status=130)
-    (journal,) = (tmp_path / "stopped").iterdir()
-    journal.write_bytes(journal.read_bytes()[:-20] + bytes(25))  # As after a power cut.
+    assert [each.name for each in (tmp_path / "stopped").iterdir()] == [".gsvm-calibration"]
     budget[0] = np.inf
     monkeypatch.setattr(cpu_sleuth, "batch_size", lambda world: 99)
     sleuth(*command, tmp_path / "stopped")
-    assert sum(sets) == whole + 1
+    assert sum(sets) == whole + 3  # The three observed maps are measured again.
     assert contents(tmp_path / "stopped") == contents(tmp_path / "whole")
 
 

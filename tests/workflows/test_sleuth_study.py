@@ -102,7 +102,7 @@ def test_planned_roads_count_and_later_road_maps_do_not(forecast, tmp_path):
     )
     expected = direct(roads={2004: ROW == 9, 2006: (ROW == 9) | (COLUMN == 25)})
     np.testing.assert_array_equal(result.counts, expected.counts)
-    np.testing.assert_array_equal(result.step_sum, expected.step_sum)
+    np.testing.assert_array_equal(result.ensemble.step_sum, expected.ensemble.step_sum)
 
 
 def test_r_squared_is_refused_before_any_model_is_fitted(forecast):

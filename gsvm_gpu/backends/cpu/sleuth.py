@@ -6,8 +6,11 @@ from gsvm_gpu.backends.cpu import sleuth_rules as rules
 from gsvm_gpu.backends.cpu.compiling import compiled
 from gsvm_gpu.backends.cpu.sleuth_bits import count_bits
 from gsvm_gpu.backends.cpu.sleuth_measures import measure
+from gsvm_gpu.backends.cpu.sleuth_roads import road_tables
 from gsvm_gpu.backends.cpu.threads import map_threads, thread_count
 from gsvm_gpu.backends.protocol.sleuth import COEFFICIENTS, RULES, Field, Job, Output, World
+
+__all__ = ["batch_size", "road_tables", "simulate"]
 
 _CELLS_PER_THREAD = 2**25
 _SPANS_PER_THREAD = 32  # Many, since one set can take far longer than another.
@@ -42,9 +45,7 @@ def _simulate(
 
         for number in range(len(job.slot)):
             run = job.first_run + simulation % job.runs
-            year = rules.Year(
-                job.seed, run, number, job.frame[number], job.road_layer[number], simulation
-            )
+            year = rules.Year(job.seed, run, number, job.road_layer[number], simulation)
             for index in range(len(scratch.old)):
                 scratch.old[index] = scratch.now[index]
             rules.set_odds(world, scratch, coefficients[3])

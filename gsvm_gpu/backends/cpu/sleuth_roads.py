@@ -9,9 +9,8 @@ from numpy.typing import NDArray
 from gsvm_gpu.backends.cpu.compiling import compiled, inlined
 from gsvm_gpu.backends.cpu.sleuth_bits import unsigned
 from gsvm_gpu.backends.cpu.threads import for_spans
-from gsvm_gpu.backends.protocol.sleuth import NO_ROAD, RING_COLUMNS, RING_ROWS
+from gsvm_gpu.backends.protocol.sleuth import FULL_WEIGHT, NO_ROAD, RING_COLUMNS, RING_ROWS
 
-FULL_WEIGHT = 100
 _FAR = 2**15 - 1
 _DOWN, _RIGHT, _UP, _LEFT = range(4)
 

@@ -44,7 +44,6 @@ class Year(NamedTuple):
     seed: int
     run: int
     number: int
-    frame: int
     road_layer: int
     simulation: int
 
@@ -114,13 +113,10 @@ def _chance(world: World, scratch: Scratch, position: int) -> int:
 
 @inlined
 def _tally(world: World, output: Output, year: Year, position: int, rule: int) -> None:
-    cells = len(output.year_sum)
     cell = (position // world.stride - 1) * world.columns + position % world.stride
-    atomic_add(output.by_frame, year.frame * cells + cell, 1)
-    atomic_add(output.by_rule, rule * cells + cell, 1)
-    atomic_add(output.year_sum, cell, year.number)
-    if len(output.year_won):
-        output.year_won[year.simulation, cell] = year.number + 1
+    atomic_add(output.by_rule, rule * world.rows * world.columns + cell, 1)
+    output.cells[year.simulation, output.lengths[year.simulation]] = cell
+    output.lengths[year.simulation] += 1
 
 
 @inlined
@@ -130,7 +126,7 @@ def _attempt(
     lucky = signed(draw) >> 3 < _chance(world, scratch, position)
     won = signed(lucky) & ~bit_at(scratch.now, position)
     scratch.now[unsigned(position >> 6)] |= won << (position & 63)
-    if len(output.year_sum) and won:
+    if len(output.lengths) and won:
         _tally(world, output, year, position, rule)
     return won
 
@@ -246,7 +242,7 @@ def grow_edges(world: World, scratch: Scratch, output: Output, year: Year, sprea
             successes += signed(lucky) & ~bit_at(scratch.old, target)
         for success in range(successes):
             target = signed(cells[unsigned(success)])
-            if len(output.year_sum) and not bit_at(now, target):
+            if len(output.lengths) and not bit_at(now, target):
                 _tally(world, output, year, target, 2)
             now[unsigned(target >> 6)] |= 1 << (target & 63)
 

@@ -1,10 +1,12 @@
 """Launches kernels/sleuth.cu, in which a block runs whole simulations."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from gsvm_gpu.backends import Array
+from gsvm_gpu.backends import Array, Backend, to_host
+from gsvm_gpu.backends.cpu import sleuth_roads
 from gsvm_gpu.backends.cuda import device, runtime
 from gsvm_gpu.backends.protocol.sleuth import Job, Output, World
 
@@ -30,6 +32,11 @@ PROGRAM = runtime.Program(
     exact=True,
     examples=(_SMALL.defines, _LARGE.defines),
 )
+
+
+def road_tables(layers: Sequence[Array]) -> tuple[Array, ...]:
+    """Built on the host, where each cell's search starts from its neighbour's answer."""
+    return tuple(map(Backend("cuda").asarray, sleuth_roads.road_tables(list(map(to_host, layers)))))
 
 
 def batch_size(world: World) -> int:
@@ -63,9 +70,9 @@ def simulate(world: World, job: Job, output: Output) -> None:
         *(bits(job.start), job.coefficients, whole(simulations), whole(job.runs)),
         *(np.uint64(job.seed), whole(len(job.slot)), job.road_layer, job.slot, whole(slots)),
         *(bits(job.observed), whole(len(job.observed)), job.windows, whole(len(job.windows))),
-        *(job.frame, output.measures, output.history, whole(len(output.history) > 0)),
-        *(output.by_frame, output.by_rule, output.year_sum, whole(len(output.year_sum))),
-        *(output.year_won, whole(len(output.year_won) > 0), whole(job.first_run)),
+        *(output.measures, output.history, whole(len(output.history) > 0)),
+        *(output.cells, output.lengths, output.by_rule, whole(output.cells.shape[1])),
+        *(whole(len(output.lengths) > 0), whole(job.first_run)),
         cp.empty(0 if shape.in_shared else blocks * map_words, np.uint32),
         whole(map_words),
         cp.empty(blocks * parents, np.int32),

@@ -17,6 +17,7 @@ Every draw is a word of `philox(seed, item, stream, year index, run)`, whatever 
 An attempt takes its direction from the low 3 bits of its word, and its luck from the other 29.
 """
 
+from collections.abc import Sequence
 from enum import IntEnum
 from typing import NamedTuple, Protocol
 
@@ -34,6 +35,8 @@ RULES, COEFFICIENTS = 4, 5
 RING_ROWS = (-1, 0, 1, 1, 1, 0, -1, -1)
 RING_COLUMNS = (-1, -1, -1, 0, 1, 1, 1, 0)
 NO_ROAD = 2**31 - 1
+FULL_WEIGHT = 100
+"""The weight of the roads that trips walk along."""
 
 
 class Field(IntEnum):
@@ -87,6 +90,8 @@ class Job(NamedTuple):
     coefficients: Array
     """float64 (sets, 5): diffusion, breed, spread, slope resistance, road gravity."""
     runs: int
+    first_run: int
+    """The number that a set's first run has in the random streams."""
     seed: int
     road_layer: Array
     """int32 by year."""
@@ -96,30 +101,27 @@ class Job(NamedTuple):
     """(slots, words), or (0, words) with nothing to compare with."""
     windows: Array
     """int32: the window sides of Field.MISMATCH."""
-    frame: Array
-    """int32 by year: which of `Output.by_frame` counts that year's cells."""
-    first_run: int
-    """The number that a set's first run has in the random streams."""
 
 
 class Output(NamedTuple):
-    """Zeroed arrays to fill. `history` and the last four may be empty, and are then skipped."""
+    """Arrays to fill. `history` may be empty, and so may the last three together."""
 
     measures: Array
     """float64 (fields, slots, simulations)."""
     history: Array
     """float64 (simulations, years, 9): cells won by rule, then the self-modified coefficients."""
-    by_frame: Array
-    """uint32 (frames, cells): how many simulations won the cell."""
+    cells: Array
+    """uint32 (simulations, most cells): flat indices of the cells won, year after year."""
+    lengths: Array
+    """uint32 (simulations,), zeroed: how many cells are listed."""
     by_rule: Array
-    """uint32 (4, cells)."""
-    year_sum: Array
-    """uint32 (cells,): the sum of the year indices in which it was won."""
-    year_won: Array
-    """uint8 (simulations, cells): 1 + the index of that year, or 0. It needs the three above."""
+    """uint32 (4, cells): 1 is added where a rule wins a cell."""
 
 
 class SleuthPrimitives(Protocol):
+    def road_tables(self, layers: Sequence[Array]) -> tuple[Array, ...]:
+        """`nearest_road`, `road_steps` and `road_cells` of World, from uint8 grids of weights."""
+
     def batch_size(self, world: World) -> int:
         """How many simulations keep the device busy for a second or so."""
 

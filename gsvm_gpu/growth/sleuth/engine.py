@@ -7,23 +7,29 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gsvm_gpu.backends import Backend, to_host
-from gsvm_gpu.backends.cpu import sleuth_measures
+from gsvm_gpu.backends import Array, Backend, to_host
 from gsvm_gpu.backends.protocol.sleuth import COEFFICIENTS, RULES, Field, Job, Output, World
-from gsvm_gpu.growth.sleuth.settings import Coefficients, Rules, check_job
+from gsvm_gpu.growth.sleuth.settings import RULE_NAMES, Coefficients, Rules
 from gsvm_gpu.growth.sleuth.world import Layers, build_world, pack
 from gsvm_gpu.validation.resolution import DECAY, WINDOWS
 
-RULE_NAMES = ("spontaneous", "new_centre", "edge_growth", "road")
 Measures = dict[str, NDArray[np.float64]]
 
 
 class Engine:
+    """A region's tables on one device."""
+
     def __init__(self, layers: Layers, rules: Rules, backend: Backend) -> None:
-        self.layers, self.backend = layers, backend
-        self._host, self._layer_of = build_world(layers, rules)
-        self._world = World(*map(self._upload, self._host))
-        self._urban = {year: pack(urban) for year, urban in layers.urban.items()}
+        self.layers, self.backend = layers.on(backend), backend
+        self._world, self._layer_of = build_world(self.layers, rules)
+        self._urban_share = to_host(self._world.urban_share)
+        self._urban = {year: pack(urban) for year, urban in self.layers.urban.items()}
+        first, count = self.layers.urban[min(self._urban)], backend.xp.count_nonzero
+        # Each map's urban cells, and how many of those are urban on the first map too.
+        self._sizes = {
+            year: (int(count(urban)), int(count(urban & first)))
+            for year, urban in self.layers.urban.items()
+        }
 
     @property
     def batch_size(self) -> int:
@@ -35,55 +41,53 @@ class Engine:
         *,
         seed_year: int,
         years: range,
-        runs: int,
+        runs: range,
         seed: int,
         measured: Sequence[int] = (),
         compare: bool = False,
         ft: bool = False,
         history: bool = False,
-        frames: Sequence[int] | None = None,
-        first_run: int = 0,
-        each_run: bool = False,
+        by_rule: Array | None = None,
+        world: World | None = None,
     ) -> Output:
-        """Grow the map of `seed_year` through `years`. `frames` gives each year's tally.
+        """Grow the map of `seed_year` through `years`. The result stays on the device.
 
-        With `frames` and at most 255 years, `each_run` also fills `Output.year_won`.
+        With `by_rule`, which is added to, each simulation's new cells are listed too.
         """
-        check_job(runs, len(years), seed)
-        xp, runs = self.backend.xp, int(runs)
-        simulations, windows = len(sets) * runs, WINDOWS if ft else ()
-        observed = np.array([self._urban[year] for year in measured if compare], np.int64)
+        xp, upload = self.backend.xp, self.backend.asarray
+        simulations, windows = len(sets) * len(runs), WINDOWS if ft else ()
+        observed = xp.empty((len(measured) * compare, len(self._world.on_grid)), np.int64)
+        for slot in range(len(observed)):
+            observed[slot] = self._urban[measured[slot]]
         slots = {year: slot for slot, year in enumerate(measured)}
         job = Job(
             start=self._urban[seed_year],
-            coefficients=np.ascontiguousarray(sets),
-            runs=runs,
+            coefficients=upload(sets),
+            runs=len(runs),
+            first_run=runs.start,
             seed=int(seed),
-            road_layer=self._road_layers(years),
-            slot=np.array([slots.get(year, -1) for year in years], np.int32),
-            observed=observed.reshape(-1, len(self._host.on_grid)),
-            windows=np.array(windows, np.int32),
-            frame=np.zeros(len(years), np.int32) if frames is None else np.array(frames, np.int32),
-            first_run=first_run,
+            road_layer=upload(self._road_layers(years)),
+            slot=upload(np.array([slots.get(year, -1) for year in years], np.int32)),
+            observed=observed,
+            windows=upload(np.array(windows, np.int32)),
         )
-        cells = 0 if frames is None else self.layers.slope.size
+        listed = 0 if by_rule is None else simulations
         output = Output(
             measures=xp.zeros((Field.MISMATCH + len(windows), len(measured), simulations)),
             history=xp.zeros((simulations * history, len(years), RULES + COEFFICIENTS)),
-            by_frame=xp.zeros((int(job.frame.max()) + 1, cells), np.uint32),
-            by_rule=xp.zeros((RULES, cells), np.uint32),
-            year_sum=xp.zeros(cells, np.uint32),
-            year_won=xp.zeros((simulations * each_run, cells), np.uint8),
+            cells=xp.empty((listed, self.layers.cells), np.uint32),
+            lengths=xp.zeros(listed, np.uint32),
+            by_rule=xp.zeros((RULES, 0), np.uint32) if by_rule is None else by_rule,
         )
-        self.backend.sleuth.simulate(self._world, Job(*map(self._upload, job)), output)
-        return Output(*map(to_host, output))
+        self.backend.sleuth.simulate(world or self._world, job, output)
+        return output
 
     def describe(self, fields: NDArray[np.float64], years: Sequence[int]) -> Measures:
         """The original program's measures, as (years, maps), from (fields, years, maps)."""
         urban = fields[Field.URBAN]
         some = np.maximum(urban, 1)
         won = by_rule(fields[Field.WON : Field.WON + RULES])
-        roads, land = self._host.urban_share[self._road_layers(years)].T[:, :, None]
+        roads, land = self._urban_share[self._road_layers(years)].T[:, :, None]
         return {
             **won,
             "urban": urban,
@@ -102,19 +106,15 @@ class Engine:
             **dict(zip(Coefficients._fields, fields[Field.COEFFICIENT :], strict=False)),
         }
 
-    def agreement(
-        self, fields: NDArray[np.float64], seed_year: int, years: Sequence[int]
-    ) -> Measures:
-        """The gain and figure of merit since `seed_year`, Lee-Sallee, and Ft if it was measured."""
-        start = self._urban[seed_year]
-        observed = np.array([[_count(self._urban[year])] for year in years])
-        kept = np.array([[_count(self._urban[year] & start)] for year in years])
+    def agreement(self, fields: NDArray[np.float64], years: Sequence[int]) -> Measures:
+        """The gain and figure of merit since the first map, Lee-Sallee, and Ft if measured."""
+        start = self._sizes[min(self._sizes)][0]
+        observed, kept = np.array([self._sizes[year] for year in years]).T[:, :, None]
         union = fields[Field.URBAN] + observed - fields[Field.OVERLAP]
         found = {
-            "gain": fields[Field.URBAN] - _count(start),
+            "gain": fields[Field.URBAN] - start,
             "lee_sallee": fields[Field.OVERLAP] / np.maximum(union, 1),
-            "figure_of_merit": (fields[Field.OVERLAP] - kept)
-            / np.maximum(union - _count(start), 1),
+            "figure_of_merit": (fields[Field.OVERLAP] - kept) / np.maximum(union - start, 1),
         }
         if len(fields) > Field.MISMATCH:
             weights = np.exp(-DECAY * (np.array(WINDOWS) - 1))
@@ -122,28 +122,27 @@ class Engine:
             found["ft"] = 1 - missed / (weights.sum() * self.layers.cells)
         return found
 
-    def observe(self, seed_year: int, years: Sequence[int]) -> Measures:
+    def observe(self, years: Sequence[int]) -> Measures:
         """The measures of the observed maps. As in the original, all use the first road layer."""
-        fields = np.zeros((Field.MISMATCH, len(years), 2))
-        nothing, no_windows = np.empty(0, np.int64), np.empty(0, np.int32)
-        for slot, year in enumerate(years):
-            urban = self._urban[year]
-            sleuth_measures.measure(self._host, urban, nothing, no_windows, fields[:, slot, 0])
+        # A year in which nothing can be built leaves a map as it is, and measures it.
+        closed = self._world._replace(ground=self.backend.xp.zeros_like(self._world.ground))
+        job: dict[str, Any] = {
+            "years": range(1),
+            "runs": range(1),
+            "seed": 0,
+            "measured": [0],
+            "world": closed,
+        }
+        outputs = (self.simulate(np.ones((1, 5)), seed_year=year, **job) for year in years)
+        fields = np.concatenate([to_host(output.measures) for output in outputs], axis=1)
         described = self.describe(fields, [min(self._layer_of)] * len(years))
-        gain = [_count(self._urban[year] & ~self._urban[seed_year]) for year in years]
-        return {name: values[:, 0] for name, values in described.items()} | {"gain": np.array(gain)}
+        gain = np.array([self._sizes[year][0] - self._sizes[year][1] for year in years])
+        return {name: values[:, 0] for name, values in described.items()} | {"gain": gain}
 
     def _road_layers(self, years: Sequence[int]) -> NDArray[np.int32]:
         """The latest layer dated that year or earlier, and else the first."""
         dates, layers = list(self._layer_of), list(self._layer_of.values())
         return np.array([layers[max(bisect_right(dates, year) - 1, 0)] for year in years], np.int32)
-
-    def _upload(self, value: Any) -> Any:
-        return self.backend.asarray(value) if isinstance(value, np.ndarray) else value
-
-
-def _count(bits: NDArray[np.int64]) -> int:
-    return int(np.bitwise_count(bits.view(np.uint64)).sum())
 
 
 def by_rule(won: NDArray[np.float64]) -> Measures:

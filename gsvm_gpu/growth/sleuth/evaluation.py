@@ -1,19 +1,22 @@
 """Running coefficient sets through the observed period, a batch at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Protocol
+from functools import partial
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gsvm_gpu.backends.protocol.sleuth import COEFFICIENTS, RULES, Field
+from gsvm_gpu.backends import Backend, to_host
+from gsvm_gpu.backends.cluster import Shared, call, cluster_backend, slots, stream
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.growth.sleuth.engine import Engine, Measures, over_runs
 from gsvm_gpu.growth.sleuth.scores import score_sets
 from gsvm_gpu.growth.sleuth.settings import check_job
-from gsvm_gpu.validation.resolution import WINDOWS
 
+# A batch waits for its slowest task, so each worker of a cluster gets several.
+_TASKS_PER_SLOT = 4
 _MAX_HISTORY_ROWS = 2**18
 
 
@@ -34,84 +37,119 @@ class Evaluation:
     history: NDArray[np.float64] | None
 
 
-class Journal(Protocol):
-    """Keeps each set's results in the order in which a search asks for them."""
+class Store(Protocol):
+    """Keeps finished batches, as `io.resume.DiskStore` does."""
 
-    def replay(self, keys: NDArray[np.float64], width: int) -> NDArray[np.float64]:
-        """The next stored rows of `width` values, for as long as they begin with `keys`."""
+    def get_or_compute(self, key: Any, work: Callable[[], Mapping[str, Any]]) -> Mapping[str, Any]:
+        """The arrays that are kept under `key`, or else those of `work`."""
 
-    def record(self, rows: NDArray[np.float64]) -> None: ...
+
+class Sets(Protocol):
+    """Coefficient sets: a (sets, 5) array, or anything whose slices are such arrays."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, part: slice, /) -> NDArray[np.float64]: ...
 
 
 class Evaluator:
+    """Scores sets against the observed maps. Within `on_cluster`, the workers simulate them."""
+
     def __init__(
-        self, engine: Engine, *, seed: int, ft: bool, history: bool, journal: Journal | None = None
+        self,
+        engine: Shared[Engine],
+        backend: Backend,
+        *,
+        seed: int,
+        ft: bool,
+        history: bool,
+        store: Store | None = None,
+        region: Any = None,
     ) -> None:
-        self._first, *control = engine.layers.urban
+        """`region` tells this engine's batches from any others in `store`."""
+        self._shared, self._engine = engine, engine.on(backend)
+        first, *control = self._engine.layers.urban
         if not control:
             raise InputError("There is one urban map; calibration needs two dates or more.")
-        self._engine, self._seed, self._journal = engine, seed, journal
-        self._ft, self._history = ft, history
-        self._control = tuple(control)
-        self._years = range(self._first + 1, control[-1] + 1)
-        self._observed = engine.observe(self._first, control)
-        self._flat = bool(np.ptp(engine.layers.slope) == 0)
-        blank = np.zeros((Field.MISMATCH + ft * len(WINDOWS), len(control), 0))
-        self._names = list(self._measures(blank))
+        self._store, self._region, self._control = store, region, tuple(control)
+        self._job: dict[str, Any] = {
+            "seed_year": first,
+            "years": range(first + 1, control[-1] + 1),
+            "seed": seed,
+            "measured": self._control,
+            "compare": True,
+            "ft": ft,
+            "history": history,
+        }
+        self._observed = self._engine.observe(control)
+        slope = self._engine.layers.slope
+        self._flat = bool(slope.min() == slope.max())
 
     def sets_per_batch(self, runs: int) -> int:
-        check_job(runs, len(self._years), self._seed)
-        simulations = self._engine.batch_size
-        if self._history:
-            simulations = min(simulations, _MAX_HISTORY_ROWS // len(self._years))
+        years = len(self._job["years"])
+        check_job(runs, years, self._job["seed"])
+        simulations = call(_batch_size, self._shared, backend=self._engine.backend) * _task_count()
+        if self._job["history"]:
+            simulations = min(simulations, _MAX_HISTORY_ROWS // years)
         return max(simulations // runs, 1)
 
-    def batches(self, sets: NDArray[np.float64], runs: int) -> Iterator[Evaluation]:
-        size = self.sets_per_batch(runs)
-        return (self.evaluate(sets[at : at + size], runs) for at in range(0, len(sets), size))
+    def batches(self, sets: Sets, runs: int) -> Iterator[Evaluation]:
+        """The sets in order. A stored batch is used whatever its size, so any device can resume."""
+        size, done = self.sets_per_batch(runs), 0
+        while done < len(sets):
+            work = partial(self._simulate, sets[done : done + size], runs)
+            key = self._region, self._job, runs, sets, done
+            batch = self._score(
+                self._store.get_or_compute(key, work) if self._store else work(), runs
+            )
+            done += len(batch.sets)
+            yield batch
 
     def evaluate(self, sets: NDArray[np.float64], runs: int) -> Evaluation:
+        """All the sets in one result."""
         size = self.sets_per_batch(runs)
-        keys = np.column_stack([sets, np.full(len(sets), runs)])
-        summary_end = keys.shape[1] + 2 * len(self._names) * len(self._control)
-        width = summary_end + self._history * runs * len(self._years) * (RULES + COEFFICIENTS)
-        rows = [self._journal.replay(keys, width) if self._journal else np.empty((0, width))]
-        for first in range(len(rows[0]), len(sets), size):
-            batch = slice(first, first + size)
-            rows.append(np.hstack([keys[batch], *self._simulate(sets[batch], runs)]))
-            if self._journal:
-                self._journal.record(rows[-1])
+        parts = [self._simulate(sets[at : at + size], runs) for at in range(0, len(sets), size)]
+        return self._score(_joined(parts), runs)
 
-        _, summary, history = np.split(np.vstack(rows), [keys.shape[1], summary_end], axis=1)
-        tables = summary.reshape(len(sets), 2, len(self._names), -1).transpose(1, 2, 0, 3)
-        mean, std = (dict(zip(self._names, table, strict=True)) for table in tables)
+    def _simulate(self, sets: NDArray[np.float64], runs: int) -> Measures:
+        # Neighbouring sets cost about the same, so the sets are dealt out like cards.
+        count = min(len(sets), _task_count())
+        hands = [np.arange(first, len(sets), count) for first in range(count)]
+        job = self._job | {"runs": range(runs)}
+        tasks = ((self._shared, sets[hand], job) for hand in hands)
+        tables = _joined(list(stream(_summarise, tasks, self._engine.backend)))
+        order = np.argsort(np.concatenate(hands))
+        return {name: table[order] for name, table in tables.items()}
+
+    def _score(self, tables: Mapping[str, Any], runs: int) -> Evaluation:
+        names = [name for name in tables if name not in ("sets", "history")]
+        mean, std = ({name: tables[name][:, which] for name in names} for which in range(2))
+        scores = score_sets(self._observed, mean, flat=self._flat)
         return Evaluation(
-            sets=sets,
-            runs=runs,
-            years=self._control,
-            mean=mean,
-            std=std,
-            scores=score_sets(self._observed, mean, flat=self._flat),
-            history=history.reshape(len(sets), runs, len(self._years), -1)
-            if self._history
-            else None,
+            tables["sets"], runs, self._control, mean, std, scores, tables.get("history")
         )
 
-    def _simulate(self, sets: NDArray[np.float64], runs: int) -> list[NDArray[np.float64]]:
-        output = self._engine.simulate(
-            sets,
-            seed_year=self._first,
-            years=self._years,
-            runs=runs,
-            seed=self._seed,
-            measured=self._control,
-            compare=True,
-            ft=self._ft,
-            history=self._history,
-        )
-        mean, std = over_runs(self._measures(output.measures), runs)
-        return [*mean.values(), *std.values(), output.history.reshape(len(sets), -1)]
 
-    def _measures(self, fields: NDArray[np.float64]) -> Measures:
-        agreement = self._engine.agreement(fields, self._first, self._control)
-        return self._engine.describe(fields, self._control) | agreement
+def _task_count() -> int:
+    return slots() * _TASKS_PER_SLOT if cluster_backend() else 1
+
+
+def _batch_size(engine: Engine, _: Backend) -> int:
+    return engine.batch_size
+
+
+def _summarise(
+    engine: Engine, sets: NDArray[np.float64], job: dict[str, Any], _: Backend
+) -> Measures:
+    """Tables with a row for each set: the sets, their history, and each measure's mean and std."""
+    output, runs, years = engine.simulate(sets, **job), len(job["runs"]), job["measured"]
+    fields = to_host(output.measures)
+    mean, std = over_runs(engine.describe(fields, years) | engine.agreement(fields, years), runs)
+    tables = {"sets": sets} | {name: np.stack([mean[name], std[name]], axis=1) for name in mean}
+    if job["history"]:
+        tables["history"] = to_host(output.history).reshape(len(sets), runs, len(job["years"]), -1)
+    return tables
+
+
+def _joined(parts: list[Measures]) -> Measures:
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}

@@ -1,20 +1,25 @@
 """SLEUTH on arrays."""
 
+from __future__ import annotations
+
+import copy
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from gsvm_gpu.backends import Backend, get_backend
-from gsvm_gpu.backends.protocol.sleuth import RULES
+from gsvm_gpu.backends import Array, Backend, get_backend, to_host
+from gsvm_gpu.backends.cluster import Shared
+from gsvm_gpu.backends.protocol.moore import Growth
+from gsvm_gpu.backends.protocol.sleuth import RULES, Output
 from gsvm_gpu.errors import InputError
-from gsvm_gpu.growth.sleuth.engine import by_rule, over_runs
-from gsvm_gpu.growth.sleuth.evaluation import Evaluation, Evaluator, Journal
-from gsvm_gpu.growth.sleuth.forecast import Forecast, leading_rule
+from gsvm_gpu.growth.ensemble import Reference, tally
+from gsvm_gpu.growth.sleuth.engine import Engine, by_rule, over_runs
+from gsvm_gpu.growth.sleuth.evaluation import Evaluation, Evaluator, Store
+from gsvm_gpu.growth.sleuth.forecast import Forecast, SleuthRuns
 from gsvm_gpu.growth.sleuth.scores import choose_score
 from gsvm_gpu.growth.sleuth.search import SEARCHES, Leader, Search, check_search
 from gsvm_gpu.growth.sleuth.settings import (
@@ -25,11 +30,12 @@ from gsvm_gpu.growth.sleuth.settings import (
     check_job,
     starting_sets,
 )
-from gsvm_gpu.growth.sleuth.spread import SpreadEngine
 from gsvm_gpu.growth.sleuth.world import Layers
 from gsvm_gpu.progress import note, stage
 
 _MAX_FRAME_CELLS = 2**27
+# A batch of runs may take one part in this many of the device's free memory.
+_MEMORY_PARTS = 4
 
 
 @dataclass(frozen=True)
@@ -87,7 +93,8 @@ class Sleuth:
     exists
         False outside the region. Those cells are never urban.
 
-    One seed gives the same results on every device, with any number of threads.
+    Grids may be NumPy or CuPy arrays. One seed gives the same results on every device, with any
+    number of threads.
 
     Examples
     --------
@@ -108,9 +115,21 @@ class Sleuth:
         device: str | Backend = "auto",
     ) -> None:
         self.rules = rules or Rules()
-        self.layers = Layers.checked(urban, roads, slope, excluded, suitability, exists)
-        backend = get_backend(device) if isinstance(device, str) else device
-        self._engine = SpreadEngine(self.layers, self.rules, backend)
+        self.backend = get_backend(device) if isinstance(device, str) else device
+        self.layers = Layers.checked(
+            urban, roads, slope, excluded, suitability, exists, self.backend
+        )
+        self._engines = Shared(Engine, self.layers, self.rules)
+
+    def on(self, backend: Backend) -> Sleuth:
+        """The same model, working on that device."""
+        model = copy.copy(self)
+        model.backend = backend
+        return model
+
+    @property
+    def _engine(self) -> Engine:
+        return self._engines.on(self.backend)
 
     def evaluate(
         self,
@@ -122,7 +141,7 @@ class Sleuth:
         history: bool = False,
     ) -> Evaluation:
         """Grow the first map to the last one's year with each set, and score it."""
-        evaluator = Evaluator(self._engine, seed=seed, ft=ft, history=history)
+        evaluator = Evaluator(self._engines, self.backend, seed=seed, ft=ft, history=history)
         return evaluator.evaluate(starting_sets(sets), runs)
 
     def calibrate(
@@ -135,17 +154,24 @@ class Sleuth:
         seed: int = 0,
         history: bool = False,
         on_batch: Callable[[Evaluation], None] | None = None,
-        journal: Journal | None = None,
+        store: Store | None = None,
     ) -> Calibration:
         """Find the coefficients that best grow the first map into the later ones.
 
         `search` is "grid" (every combination of `ranges`), "stages" or "race" (both between the
         ends of `ranges`). `score` is "osm", "product", "growth_fit", "lee_sallee",
         "figure_of_merit" or "ft"; "auto" is "osm" with four maps or more, and else "growth_fit".
+        With a `store`, a calibration that was stopped goes on from its last finished batch.
         """
         check_search(search, ranges)
         evaluator = Evaluator(
-            self._engine, seed=seed, ft=score == "ft", history=history, journal=journal
+            self._engines,
+            self.backend,
+            seed=seed,
+            ft=score == "ft",
+            history=history,
+            store=store,
+            region=store and (self.layers.digest(), self.rules),
         )
         first, *control = self.layers.urban
         check_job(runs, control[-1] - first, seed)
@@ -161,15 +187,43 @@ class Sleuth:
     def carry(self, coefficients: Sequence[float], *, runs: int, seed: int = 0) -> Coefficients:
         """The mean coefficients after self-modification from the first map's year to the last's."""
         first, last = min(self.layers.urban), max(self.layers.urban)
-        output = self._engine.simulate(
-            _one_set(coefficients),
-            seed_year=first,
-            years=range(first + 1, last + 1),
-            runs=runs,
-            seed=seed,
-            history=True,
-        )
-        return Coefficients(*output.history[:, -1, RULES:].mean(axis=0).tolist())
+        job = self._job(coefficients, first, last, range(runs), seed)
+        history = to_host(self._engine.simulate(**job).history)
+        return Coefficients(*history[:, -1, RULES:].mean(axis=0).tolist())
+
+    def simulate(
+        self,
+        coefficients: Sequence[float],
+        *,
+        stop: int,
+        runs: range,
+        seed: int = 0,
+        keep: int = 0,
+        reference: Reference | None = None,
+        start: int | None = None,
+    ) -> SleuthRuns:
+        """Make some of a forecast's runs, and tally them on the device.
+
+        Parameters
+        ----------
+        coefficients
+            Diffusion, breed, spread, slope resistance and road gravity, each from 0 to 100.
+        start, stop
+            The years after `start` (the last map's year by default) are simulated, through
+            `stop`. Growth begins from the first map dated `start` or later.
+        runs, seed
+            The consecutive numbers of the runs. A run depends on its number and the seed alone.
+        keep
+            How many of these runs to save whole.
+        reference
+            What to count each run against.
+
+        Returns
+        -------
+        SleuthRuns
+            The steps of its ensemble are years, from 0.
+        """
+        return self._tally(self._job(coefficients, start, stop, runs, seed), keep, reference)
 
     def predict(
         self,
@@ -180,52 +234,64 @@ class Sleuth:
         runs: int = 100,
         seed: int = 0,
         measure: bool = True,
-        on_year: Callable[[int, NDArray[np.uint32]], None] | None = None,
     ) -> Forecast:
-        """Simulate the years after `start` (the last map's year by default), through `stop`.
+        """Make a whole forecast of `runs` runs. The other arguments are those of `simulate`.
 
-        Growth begins from the first map dated `start` or later. Without `measure`, `yearly` has
-        only the cells won by each rule, which is much quicker. `on_year` is given each year, and
-        the number of runs in which a cell has developed by then.
+        Without `measure`, `Forecast.yearly` has only the cells won by each rule, which is quicker.
         """
-        sets, (seed_year, years) = _one_set(coefficients), self._period(start, stop)
-        check_job(runs, len(years), seed)
-        shape = self.layers.shape
-        # Runs repeat exactly, so years that do not fit in memory at once are simulated again.
-        at_once = max(_MAX_FRAME_CELLS // self.layers.slope.size, 1) if on_year else len(years)
-        for first in range(0, len(years), at_once):
-            through = years[: first + at_once]
-            with stage("Simulating"):
-                output = self._engine.simulate(
-                    sets,
-                    seed_year=seed_year,
-                    years=through,
-                    runs=runs,
-                    seed=seed,
-                    measured=years if measure and through == years else (),
-                    history=True,
-                    frames=[max(at - first, 0) if on_year else 0 for at in range(len(through))],
-                )
-            frames = output.by_frame.reshape(-1, *shape)
-            for year, times in zip(through[first:], accumulate(frames), strict=False):
-                if on_year:
-                    on_year(year, times)
-        won = output.history[..., :RULES].T
-        measures = self._engine.describe(output.measures, years) if measure else by_rule(won)
+        check_job(runs, 1, seed)
+        job = self._job(coefficients, start, stop, range(runs), seed)
+        years, fields, histories = job["years"], [], []
+
+        def record(output: Output) -> None:
+            fields.append(to_host(output.measures))
+            histories.append(to_host(output.history))
+
+        with stage("Simulating"):
+            job["measured"] = years if measure else ()
+            result = self._tally(job, on_batch=record).on(Backend("cpu"))
+        history = np.concatenate(histories)
+        measures = by_rule(history[..., :RULES].T)
+        if measure:
+            measures = self._engine.describe(np.concatenate(fields, axis=2), years)
         mean, std = over_runs(measures, runs)
         return Forecast(
-            start=self.layers.urban[seed_year],
-            counts=times,
-            step_sum=output.year_sum.reshape(shape),
-            rule=leading_rule(output.by_rule).reshape(shape),
-            yearly=Evaluation(sets, runs, tuple(years), mean, std, {}, output.history[None]),
+            start=to_host(self.layers.urban[job["seed_year"]]),
+            ensemble=result.ensemble,
+            rule=result.leading_rule(),
+            yearly=Evaluation(job["sets"], runs, tuple(years), mean, std, {}, history[None]),
         )
+
+    def yearly_counts(
+        self, coefficients: Sequence[float], *, start: int, stop: int, runs: int, seed: int = 0
+    ) -> Iterator[tuple[int, NDArray[np.uint32]]]:
+        """Each year of a forecast, and the number of runs in which a cell has developed by then."""
+        job, xp = self._job(coefficients, start, stop, range(runs), seed), self.backend.xp
+        years, size = job["years"], self.layers.slope.size
+        counts, at_once = np.zeros(size, np.uint32), max(_MAX_FRAME_CELLS // size, 1)
+        # Runs repeat exactly, so years that do not fit in memory at once are simulated again.
+        for first in range(0, len(years), at_once):
+            job["years"] = years[: first + at_once]
+            frames = xp.zeros((len(job["years"]) - first, size), np.uint32)
+            for growth in self._grow(job, xp.zeros((RULES, size), np.uint32)):
+                for cells, ends in zip(growth.cells, to_host(growth.ends).tolist(), strict=True):
+                    places = xp.arange(ends[first - 1] if first else 0, ends[-1])
+                    steps = xp.searchsorted(
+                        self.backend.asarray(ends[first:]), places, side="right"
+                    )
+                    frames[steps, cells[places]] += 1
+            for year, frame in zip(job["years"][first:], frames, strict=True):
+                counts = counts + to_host(frame)
+                yield year, counts.reshape(self.layers.shape)
 
     def seed_year(self, start: int) -> int:
         """The date of the map from which growth after `start` begins."""
         return min(year for year in self.layers.urban if year >= start)
 
-    def _period(self, start: int | None, stop: int) -> tuple[int, range]:
+    def _job(
+        self, coefficients: Sequence[float], start: int | None, stop: int, runs: range, seed: int
+    ) -> dict[str, Any]:
+        """The checked arguments of `Engine.simulate`."""
         dates = list(self.layers.urban)
         start = dates[-1] if start is None else start
         if start > dates[-1] or stop <= start:
@@ -233,11 +299,44 @@ class Sleuth:
                 f"The period is {start} to {stop}; expected a start no later than the last urban "
                 f"map ({dates[-1]}), and a stop after the start."
             )
+        if not isinstance(runs, range) or runs.step != 1 or not 0 <= runs.start < 2**30:
+            raise InputError(f"runs is {runs}; expected consecutive numbers, such as range(100).")
+        check_job(len(runs), stop - start, seed)
         seed_year = self.seed_year(start)
         if seed_year != start:
             note(f"No urban map is dated {start}, so growth begins from the map of {seed_year}.")
-        return seed_year, range(start + 1, stop + 1)
+        return {
+            "sets": starting_sets([coefficients]),
+            "seed_year": seed_year,
+            "years": range(start + 1, stop + 1),
+            "runs": runs,
+            "seed": seed,
+            "history": True,
+        }
 
+    def _grow(
+        self, job: dict[str, Any], by_rule: Array, on_batch: Callable[[Output], None] | None = None
+    ) -> Iterator[Growth]:
+        """The job's runs, in batches that leave room for every cell to develop."""
+        engine, runs = self._engine, job["runs"]
+        fitting = self.backend.free_bytes() // _MEMORY_PARTS // (4 * max(self.layers.cells, 1))
+        size = min(max(fitting, 1), engine.batch_size)
+        for first in range(0, len(runs), size):
+            output = engine.simulate(**job | {"runs": runs[first : first + size]}, by_rule=by_rule)
+            if on_batch:
+                on_batch(output)
+            won = output.history[..., :RULES].sum(axis=2).astype(np.int64)
+            yield Growth(output.cells, self.backend.xp.cumsum(won, axis=1))
 
-def _one_set(coefficients: Sequence[float]) -> NDArray[np.float64]:
-    return starting_sets([coefficients])
+    def _tally(
+        self,
+        job: dict[str, Any],
+        keep: int = 0,
+        reference: Reference | None = None,
+        on_batch: Callable[[Output], None] | None = None,
+    ) -> SleuthRuns:
+        by_rule = self.backend.xp.zeros((RULES, self.layers.slope.size), np.uint32)
+        batches = self._grow(job, by_rule, on_batch)
+        ensemble = tally(self.backend, self.layers.shape, batches, keep=keep, reference=reference)
+        rule_counts = by_rule[:, ensemble.cells]
+        return SleuthRuns(ensemble, rule_counts, to_host(rule_counts.sum(axis=1, dtype=np.int64)))

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gsvm_gpu.errors import InputError
-from gsvm_gpu.growth.sleuth.evaluation import Evaluation, Evaluator
+from gsvm_gpu.growth.sleuth.evaluation import Evaluation, Evaluator, Sets
 from gsvm_gpu.growth.sleuth.settings import Coefficients, Ranges, starting_sets
-from gsvm_gpu.progress import stage
+from gsvm_gpu.progress import Advance, stage
 
 LEADERS = 10
 _STAGES = ("coarse", "fine", "final")
@@ -27,6 +27,21 @@ _RACE_THINNING = 4
 class Leader:
     coefficients: Coefficients
     scores: dict[str, float]
+
+
+@dataclass(frozen=True)
+class _Combinations:
+    """Every combination of five lists of values, made only when it is asked for."""
+
+    values: list[NDArray[np.int64]]
+
+    def __len__(self) -> int:
+        return math.prod(map(len, self.values))
+
+    def __getitem__(self, part: slice) -> NDArray[np.float64]:
+        numbers = np.arange(*part.indices(len(self)))
+        indices = np.unravel_index(numbers, tuple(map(len, self.values)))
+        return starting_sets(np.column_stack(list(map(np.take, self.values, indices))))
 
 
 class Search:
@@ -51,15 +66,9 @@ class Search:
 
     def grid(self, ranges: Ranges, name: str = "Calibrating") -> None:
         """Every combination, with diffusion outermost."""
-        values = [np.array(each) for each in ranges]
-        shape = tuple(map(len, values))
-        total, size = math.prod(shape), self._evaluator.sets_per_batch(self._runs)
-        with stage(name, total) as advance:
-            for first in range(0, total, size):
-                indices = np.unravel_index(np.arange(first, min(first + size, total)), shape)
-                sets = np.column_stack(list(map(np.take, values, indices)))
-                self._run_in_full(starting_sets(sets))
-                advance(len(sets))
+        sets = _Combinations([np.array(each) for each in ranges])
+        with stage(name, len(sets)) as advance:
+            self._run_in_full(sets, advance)
 
     def stages(self, ranges: Ranges) -> None:
         """Three grids of five values a coefficient, each around the three best sets so far."""
@@ -103,7 +112,7 @@ class Search:
             sets = sets[np.argsort(-scores, kind="stable")[:kept]]
         self._run_in_full(sets)
 
-    def _run_in_full(self, sets: NDArray[np.float64]) -> None:
+    def _run_in_full(self, sets: Sets, advance: Advance = lambda done: None) -> None:
         for batch in self._evaluator.batches(sets, self._runs):
             self.simulations += len(batch.sets) * batch.runs
             if self._on_batch:
@@ -117,6 +126,7 @@ class Search:
                 known.setdefault(coefficients, Leader(coefficients, scores))
             ranked = sorted(known.values(), key=lambda leader: -leader.scores[self._score])
             self.leaders = ranked[:LEADERS]
+            advance(len(batch.sets))
 
 
 SEARCHES: dict[str, Callable[[Search, Ranges], None]] = {

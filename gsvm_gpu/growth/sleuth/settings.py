@@ -14,6 +14,7 @@ MAX_RUNS = 100_000
 MAX_YEARS = 1_000
 MAX_RUN_YEARS = 10_000_000
 LONGEST_SIDE = 32_767
+RULE_NAMES = ("spontaneous", "new_centre", "edge_growth", "road")
 
 
 class Coefficients(NamedTuple):

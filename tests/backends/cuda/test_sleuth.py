@@ -1,6 +1,11 @@
+import pickle
+
 import numpy as np
 import pytest
 
+from gsvm_gpu.backends import is_on_gpu, to_host
+from gsvm_gpu.growth.ensemble import Reference
+from gsvm_gpu.growth.sleuth.forecast import SleuthRuns, choose_cutoff
 from gsvm_gpu.growth.sleuth.model import Sleuth
 from gsvm_gpu.growth.sleuth.settings import Rules
 from tests.growth.sleuth.regions import RESTLESS, region
@@ -37,13 +42,37 @@ def test_maps_are_the_cpus(cpu, cuda, shape):
     models = both(cpu, cuda, **region(shape), rules=RESTLESS)
     ours, theirs = (model.predict(SETS[0], stop=2009, runs=2) for model in models)
     assert set(np.unique(ours.rule)) == {0, 1, 2, 3, 4}
-    for name in ("counts", "step_sum", "rule"):
-        np.testing.assert_array_equal(getattr(ours, name), getattr(theirs, name))
+    np.testing.assert_equal(ours.ensemble.as_arrays(), theirs.ensemble.as_arrays())
+    np.testing.assert_array_equal(ours.rule, theirs.rule)
     assert_same(ours.yearly, theirs.yearly)
-    yearly = {}, {}
-    for model, times in zip(models, yearly, strict=True):
-        model.predict(SETS[2], stop=2009, runs=1, measure=False, on_year=times.__setitem__)
+    yearly = (dict(model.yearly_counts(SETS[2], start=2007, stop=2009, runs=1)) for model in models)
     np.testing.assert_equal(*yearly)
+
+
+def test_runs_made_apart_on_the_device_merge_into_the_cpus(cpu, cuda):
+    random = np.random.default_rng(0)
+    layers = region((41, 70)) | {
+        "suitability": random.random((41, 70), np.float32),
+        "exists": random.random((41, 70)) < 0.9,
+    }
+    there = {
+        name: {year: cuda.asarray(grid) for year, grid in layer.items()}
+        if isinstance(layer, dict)
+        else cuda.asarray(layer)
+        for name, layer in layers.items()
+    }
+    model = Sleuth(**there, device=cuda)
+    job = {"stop": 2010, "seed": 3, "reference": Reference(random.integers(0, 3, (41, 70)))}
+    whole = Sleuth(**layers, device=cpu).simulate(SETS[0], runs=range(5), keep=1, **job)
+    first = model.simulate(SETS[0], runs=range(2), keep=1, **job)
+    rest = pickle.loads(pickle.dumps(model)).on(cpu).simulate(SETS[0], runs=range(2, 5), **job)
+    merged = first.merge(SleuthRuns.from_arrays(rest.as_arrays()))
+    assert is_on_gpu(merged.rule_counts) and not is_on_gpu(rest.rule_counts)
+    np.testing.assert_equal(merged.as_arrays(), whole.as_arrays())
+    np.testing.assert_equal(merged.on(cpu).ensemble.saved_runs, whole.ensemble.saved_runs)
+    np.testing.assert_array_equal(to_host(merged.leading_rule()), whole.leading_rule())
+    assert whole.won.sum() == whole.ensemble.outcomes.sum() > 0
+    assert choose_cutoff(merged.ensemble, "histogram") == choose_cutoff(whole.ensemble, "histogram")
 
 
 def test_a_checkerboard_fills_the_queue_and_the_labels(cpu, cuda):
@@ -59,4 +88,6 @@ def test_land_on_which_nothing_grows(cpu, cuda):
     models = both(cpu, cuda, **layers, rules=Rules(critical_low=1))
     ours, theirs = (model.evaluate(SETS, runs=1, history=True) for model in models)
     assert not theirs.mean["grown"].any()
+    runs = models[1].simulate(SETS[0], stop=2009, runs=range(2))
+    assert not runs.merge(runs).leading_rule().any() and choose_cutoff(runs.ensemble, 0.5) == 0.5
     assert_same(ours, theirs)

@@ -6,9 +6,8 @@ from itertools import groupby
 import numpy as np
 import pytest
 
-from gsvm_gpu.growth.sleuth.engine import RULE_NAMES
 from gsvm_gpu.growth.sleuth.model import Sleuth
-from gsvm_gpu.growth.sleuth.settings import Coefficients, Rules
+from gsvm_gpu.growth.sleuth.settings import RULE_NAMES, Coefficients, Rules
 from tests.growth.sleuth.regions import DEMO_RULES, real_region
 
 RULE_COLUMNS = (

@@ -29,7 +29,7 @@ def assert_follows_the_book(shape, coefficients, seed):
             step_sum[cell] += year
             by_rule[rule][cell] += 1
     np.testing.assert_array_equal(forecast.counts, times)
-    np.testing.assert_array_equal(forecast.step_sum, step_sum)
+    np.testing.assert_array_equal(forecast.ensemble.step_sum, step_sum[times > 0])
     np.testing.assert_array_equal(forecast.rule, by_rule.argmax(axis=0))
 
 
@@ -89,12 +89,7 @@ def test_results_depend_on_neither_threads_nor_company():
 def test_each_yearly_map_is_the_forecast_to_that_year(monkeypatch, frames_at_once):
     monkeypatch.setattr(model_module, "_MAX_FRAME_CELLS", frames_at_once * 600)
     model = Sleuth(**region((20, 30)), device="cpu")
-    yearly = {}
-    drawn = model.predict([20] * 5, stop=2014, runs=5, on_year=yearly.__setitem__)
-    np.testing.assert_equal(
-        vars(drawn.yearly), vars(model.predict([20] * 5, stop=2014, runs=5).yearly)
-    )
-    assert (drawn.counts == yearly[2014]).all()
+    yearly = dict(model.yearly_counts([20] * 5, start=2007, stop=2014, runs=5))
     assert list(yearly) == list(range(2008, 2015))
     for year, times in yearly.items():
         np.testing.assert_array_equal(times, model.predict([20] * 5, stop=year, runs=5).counts)
