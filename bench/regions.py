@@ -10,7 +10,7 @@ from rasterio.crs import CRS
 from gsvm_gpu.drivers.density import kernel_density
 from gsvm_gpu.grids.grid import Grid
 from gsvm_gpu.io.rasters import write_raster
-from gsvm_gpu.io.sleuth_scenario import COEFFICIENT_KEYS
+from gsvm_gpu.io.sleuth.scenario import COEFFICIENT_KEYS
 
 YEARS = (2000, 2008, 2016, 2024)
 URBAN = 9

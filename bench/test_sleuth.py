@@ -19,8 +19,8 @@ from bench import floors
 from gsvm_gpu.backends.cpu.threads import limit_threads
 from gsvm_gpu.backends.cuda import runtime
 from gsvm_gpu.growth.sleuth.model import Sleuth
-from gsvm_gpu.io.sleuth_logs import Logs
-from gsvm_gpu.io.sleuth_scenario import COEFFICIENT_KEYS
+from gsvm_gpu.io.sleuth.logs import Logs
+from gsvm_gpu.io.sleuth.scenario import COEFFICIENT_KEYS
 from tests.growth.sleuth.regions import DEMO_RULES, real_region
 
 SETS = [

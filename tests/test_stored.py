@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from gsvm_gpu import run
-from gsvm_gpu.io.sleuth_logs import read_calibration
+from gsvm_gpu.io.sleuth.logs import read_calibration
 from tests.small_city import QUICK, read, small_city
 
 STORED = Path(__file__).parent / "stored"

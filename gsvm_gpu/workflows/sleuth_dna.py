@@ -8,9 +8,9 @@ import numpy as np
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.growth.sleuth.petri import petri_dish
 from gsvm_gpu.growth.sleuth.settings import Rules
-from gsvm_gpu.io.sleuth_layers import read_layers, read_suitability
-from gsvm_gpu.io.sleuth_logs import read_calibration
-from gsvm_gpu.io.sleuth_scenario import Scenario
+from gsvm_gpu.io.sleuth.layers import read_layers, read_suitability
+from gsvm_gpu.io.sleuth.logs import read_calibration
+from gsvm_gpu.io.sleuth.scenario import Scenario
 from gsvm_gpu.io.staging import staged
 from gsvm_gpu.report.sleuth_figures import petri_figure
 

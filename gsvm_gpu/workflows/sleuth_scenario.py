@@ -18,15 +18,15 @@ from gsvm_gpu.growth.sleuth.settings import Coefficients
 from gsvm_gpu.io.memory import check_memory
 from gsvm_gpu.io.rasters import write_raster
 from gsvm_gpu.io.resume import CALIBRATION_FOLDER, resuming
-from gsvm_gpu.io.sleuth_layers import MAPPING, read_layers, read_suitability
-from gsvm_gpu.io.sleuth_logs import (
+from gsvm_gpu.io.sleuth.layers import MAPPING, read_layers, read_suitability
+from gsvm_gpu.io.sleuth.logs import (
     CALIBRATION_FILE,
     COEFFICIENT_LOG,
     Logs,
     read_calibration,
     write_calibration,
 )
-from gsvm_gpu.io.sleuth_scenario import Scenario
+from gsvm_gpu.io.sleuth.scenario import Scenario
 from gsvm_gpu.io.staging import staged
 from gsvm_gpu.progress import note, stage
 from gsvm_gpu.report.sleuth_maps import Animation, Painter, percentages

@@ -3,8 +3,8 @@ import pytest
 from PIL import Image
 
 from gsvm_gpu.errors import InputError
-from gsvm_gpu.io.sleuth_layers import read_layers, read_suitability
-from gsvm_gpu.io.sleuth_scenario import Scenario
+from gsvm_gpu.io.sleuth.layers import read_layers, read_suitability
+from gsvm_gpu.io.sleuth.scenario import Scenario
 from tests.growth.sleuth.regions import RESTLESS
 from tests.growth.sleuth.scenarios import LAYERS, save_gif, save_tiff, write_scenario
 

@@ -5,7 +5,7 @@ import rasterio
 from affine import Affine
 from PIL import Image
 
-from gsvm_gpu.io.sleuth_scenario import COEFFICIENT_KEYS
+from gsvm_gpu.io.sleuth.scenario import COEFFICIENT_KEYS
 from tests.growth.sleuth.regions import region
 
 LAYERS = region((30, 40))

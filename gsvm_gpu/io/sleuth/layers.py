@@ -18,7 +18,7 @@ from gsvm_gpu.grids.grid import Grid
 from gsvm_gpu.growth.sleuth.settings import LONGEST_SIDE
 from gsvm_gpu.io.memory import check_memory
 from gsvm_gpu.io.rasters import read_grid, read_raster
-from gsvm_gpu.io.sleuth_scenario import Line, Scenario
+from gsvm_gpu.io.sleuth.scenario import Line, Scenario
 from gsvm_gpu.io.study.layers import LayerSpec
 from gsvm_gpu.progress import note
 
