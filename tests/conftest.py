@@ -63,3 +63,11 @@ def small_cuda():
     _require_emulator()
     with emulated(SMALL_GPU):
         yield Backend("cuda")
+
+
+@pytest.fixture
+def quick_emulator():
+    """As `emulator`, but Numba stands in for the kernels. Quick enough for whole runs."""
+    _require_emulator()
+    with emulated(quick=True) as machine:
+        yield machine

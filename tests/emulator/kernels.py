@@ -123,7 +123,8 @@ class Kernel:
             values[at] = np.uint64(copies[at].address if at in copies else array.ctypes.data)
         held = [np.array(value) for value in values]
         pointers = (ctypes.c_void_p * len(held))(*(value.ctypes.data for value in held))
-        if fault := self._launch(blocks, threads, ctypes.c_size_t(shared_bytes), pointers):
+        launch = blocks, threads, ctypes.c_size_t(shared_bytes), pointers
+        if fault := machine.current.compute(self._launch, *launch):
             raise EmulatorError(f"{self.name}: {_FAULTS[fault]}")
         for at, copy in copies.items():
             if self._types[at].startswith("*"):
