@@ -25,6 +25,7 @@ from unittest.mock import patch
 import gsvm_gpu
 from bench.meter import Meter
 from gsvm_gpu.backends import Backend
+from gsvm_gpu.backends.cpu.threads import limit_threads
 from tests import emulator
 
 _PACKAGE, _EMULATOR = Path(gsvm_gpu.__file__).parent, Path(emulator.__file__).parent
@@ -75,7 +76,7 @@ def metered(work, kernels=False):
         if not kernels:  # As in the plain run, so that the two can be compared.
             stack.enter_context(patch.object(Backend, "window_cells", lambda _, cached: cached))
             stack.enter_context(patch.object(modules, "_poisoned", lambda array: array))
-        with Meter(charge_for).running() as meter:
+        with limit_threads(1), Meter(charge_for).running() as meter:
             work()
     return meter, machine
 
