@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from gsvm_gpu.cli._options import Threads
+from gsvm_gpu.cli._options import Device, DeviceName, Threads
 from gsvm_gpu.errors import InputError
 
 if TYPE_CHECKING:
@@ -43,6 +43,7 @@ def validate(
     seed: Annotated[
         int, typer.Option(min=0, max=2**63 - 1, help="For the rules' ties and the intervals.")
     ] = 0,
+    device: Device = DeviceName.auto,
     threads: Threads = None,
 ) -> None:
     """Score any tool's simulated map, beside simple rules."""
@@ -61,6 +62,7 @@ def validate(
             probability=probability,
             mask=mask,
             seed=seed,
+            device=device,
             threads=threads,
         )
     print(json.dumps(result.as_json(), indent=2) if as_json else "\n".join(_summary(result)))

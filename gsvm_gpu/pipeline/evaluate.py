@@ -1,38 +1,43 @@
-"""From maps to scores: forecasts beside no change and the simple rules, on one set of cells."""
+"""From maps to scores: forecasts beside no change and the simple rules, on one set of cells.
+
+The grids lie on one device, where all the work is done. Only numbers, thinned curves and one coarse
+map come to the host.
+"""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import combinations, product
+from itertools import product
 
-from gsvm_gpu.backends import Array, backend_of
+import numpy as np
+
+from gsvm_gpu.backends import Array, backend_of, to_host
 from gsvm_gpu.drivers.density import kernel_density
+from gsvm_gpu.errors import InputError
 from gsvm_gpu.grids.checks import CellSize
 from gsvm_gpu.pipeline.rules import EarlierPeriod, simple_rules
-from gsvm_gpu.validation.agreement import (
-    agreement_from_counts,
-    change_agreement_from_counts,
-    cross_table,
-)
+from gsvm_gpu.validation._maps import count_cells, has_nan
+from gsvm_gpu.validation.agreement import agreement_from_counts, change_agreement_from_counts
 from gsvm_gpu.validation.blocks import block_side_for
-from gsvm_gpu.validation.bootstrap import Interval, auc_intervals, figure_of_merit_intervals
+from gsvm_gpu.validation.bootstrap import BlockBootstrap, Interval, Pair
 from gsvm_gpu.validation.calibration import calibration
 from gsvm_gpu.validation.density import correlation, density_change
 from gsvm_gpu.validation.resolution import null_resolution, window_fits_of_each
-from gsvm_gpu.validation.roc import DelongTest, RocCurve, compare_rankings
+from gsvm_gpu.validation.roc import DelongTest, compare_rankings
 from gsvm_gpu.validation.scores import FT_WINDOW, NO_CHANGE, DensityScores, Lead, MapScores, Scores
-from gsvm_gpu.validation.shapes import growth_shapes
+from gsvm_gpu.validation.shapes import GrowthShapes, growth_shapes
 
 WINDOWS = (*range(1, FT_WINDOW + 1), 12, 14, 16, 20, 24, 28, 32, 40, 48, 56, 64)
 DENSITY_SIGMA = 8.0
-_COARSE_SIDE = 1000
-
-type Pair = tuple[str, str]
+_COARSE_SIDE, _FIGURE_SIDE = 1000, 500
 
 
 @dataclass(frozen=True, eq=False)
 class Observation:
-    """What happened, as bool grids. `scored` marks the cells with data at both dates."""
+    """What happened, as bool grids. `scored` marks the cells with data at both dates.
+
+    `start_urban` has all known urban land, scored or not: the rules may see what a model sees.
+    """
 
     start_urban: Array
     end_urban: Array
@@ -40,10 +45,17 @@ class Observation:
     earlier: EarlierPeriod | None = None
     cell_size: CellSize = 1.0
 
+    @property
+    def open_cells(self) -> Array:
+        return self.scored & ~self.start_urban
+
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
-    """A forecast. `urban` and each of `runs` are bool grids of all urban land at the end."""
+    """A forecast. `urban` and each of `runs` are bool grids of all urban land at the end.
+
+    To hold less memory, `probability` may be a function that makes it, and `runs` a generator.
+    """
 
     urban: Array
     suitability: Array | None = None
@@ -53,6 +65,11 @@ class Candidate:
 
 @dataclass(frozen=True, eq=False)
 class Evaluation:
+    """`maps` has the scores of every map by name, and `leads` one map's lead over another.
+
+    `density` and `scores` do further work, which only their callers pay for.
+    """
+
     observation: Observation
     candidates: Mapping[str, Candidate]
     maps: dict[str, MapScores]
@@ -62,6 +79,7 @@ class Evaluation:
 
     @property
     def pairs(self) -> list[tuple[Pair, DelongTest, Interval, Interval]]:
+        """For each pair with rankings: DeLong's test, and the leads in AUC and figure of merit."""
         return [
             (pair, lead.delong, lead.auc, lead.figure_of_merit)
             for pair, lead in self.leads.items()
@@ -70,61 +88,38 @@ class Evaluation:
 
     @cached_property
     def density(self) -> DensityScores:
+        """The density of observed growth against each candidate's suitability."""
         surfaces = {name: each.suitability for name, each in self.candidates.items()}
-        return self._density(surfaces)[0]
+        return _score_density(self.observation, surfaces)[0]
 
     def scores(self, name: str) -> Scores:
+        """Every measure of one candidate."""
         seen, candidate = self.observation, self.candidates[name]
-        open_cells = seen.scored & ~seen.start_urban
         chances = candidate.probability
-        chances = _without_gaps(chances() if callable(chances) else chances, open_cells)
-        density, change, step = self._density(
-            {"suitability": candidate.suitability, "probability": chances}
-        )
-        shapes = [
-            growth_shapes(start=seen.start_urban, end=end, where=seen.scored)
-            for ends in ([seen.end_urban, candidate.urban], candidate.runs)
-            for end in ends
-        ]
+        chances = _without_gaps(chances() if callable(chances) else chances, seen.open_cells)
+        surfaces = {"suitability": candidate.suitability, "probability": chances}
+        density, change, step = _score_density(seen, surfaces)
         return Scores(
             forecast=self.maps[name],
             baselines={each: self.maps[each] for each in (NO_CHANGE, *self.rules)},
             leads={rule: self.leads[name, rule] for rule in self.rules},
             block_side=self.block_side,
             observed_cells=self.maps[NO_CHANGE].change.misses,
-            lost_cells=int((seen.scored & seen.start_urban & ~seen.end_urban).sum()),
-            observed_shapes=shapes[0],
-            forecast_shapes=shapes[1],
-            run_shapes=tuple(shapes[2:]),
+            lost_cells=count_cells(seen.scored & seen.start_urban & ~seen.end_urban),
+            observed_shapes=self._shapes(seen.end_urban),
+            forecast_shapes=self._shapes(candidate.urban),
+            run_shapes=tuple(map(self._shapes, candidate.runs)),
             calibration=None
             if chances is None
-            else calibration(probability=chances, truth=seen.end_urban, where=open_cells),
+            else calibration(probability=chances, truth=seen.end_urban, where=seen.open_cells),
             density=density,
             density_change=change,
             density_step=step,
         )
 
-    def _density(self, surfaces: Mapping[str, Array]) -> tuple[DensityScores, Array, int]:
+    def _shapes(self, urban: Array) -> GrowthShapes:
         seen = self.observation
-        open_cells = seen.scored & ~seen.start_urban
-        density = kernel_density(seen.end_urban & open_cells, DENSITY_SIGMA)
-        found = {
-            name: correlation(
-                first=density, second=_without_gaps(each, open_cells), where=open_cells
-            )
-            for name, each in surfaces.items()
-            if each is not None
-        }
-        step = -(-max(density.shape) // _COARSE_SIDE)
-        if seen.earlier is None:
-            return DensityScores(DENSITY_SIGMA, found), None, step
-        density = density[::step, ::step].copy()
-        before = kernel_density(seen.earlier.open_and_gained(seen.scored)[1], DENSITY_SIGMA)
-        shift = density_change(
-            earlier=before[::step, ::step], later=density, where=open_cells[::step, ::step]
-        )
-        scores = DensityScores(DENSITY_SIGMA, found, shift.correlation, shift.moved_share)
-        return scores, shift.change, step
+        return growth_shapes(start=seen.start_urban, end=urban, where=seen.scored)
 
 
 def evaluate(
@@ -136,50 +131,66 @@ def evaluate(
     extra_maps: Mapping[str, Array] = {},
     pairwise: bool = False,
 ) -> Evaluation:
-    """Score forecasts, no change and the simple rules against what happened."""
-    start, end, scored = observation.start_urban, observation.end_urban, observation.scored
-    open_cells = scored & ~start
-    if count is None:
-        count = int((next(iter(candidates.values())).urban & open_cells).sum())
+    """Score forecasts, no change and the simple rules against what happened.
+
+    Parameters
+    ----------
+    observation, candidates
+        A NaN in a suitability ranks last, and one in a probability counts as 0.
+    seed : int
+        Decides the rules' ties and the bootstrap's draws.
+    count : int, optional
+        The cells that each rule places. By default, as many as the first candidate does.
+    extra_maps : mapping of bool grids
+        More maps of urban land, which get scores but no leads.
+    pairwise : bool
+        Also give the lead of each candidate over each later one.
+
+    Returns
+    -------
+    Evaluation
+    """
+    backend, seen, open_cells = backend_of(observation.scored), observation, observation.open_cells
+    forecasts = {name: each.urban for name, each in candidates.items()}
     rules = simple_rules(
-        start_urban=start,
-        scored=scored,
-        count=count,
-        earlier=observation.earlier,
-        cell_size=observation.cell_size,
+        start_urban=seen.start_urban,
+        scored=seen.scored,
+        count=count_cells(next(iter(forecasts.values())) & open_cells) if count is None else count,
+        earlier=seen.earlier,
+        cell_size=seen.cell_size,
         seed=seed,
     )
-    side = block_side_for(open_cells)
+    if taken := {*candidates, *extra_maps} & {NO_CHANGE, *rules}:
+        raise InputError(f"{taken.pop()!r} is the name of a baseline. Give the model another.")
     surfaces = {
         name: _without_gaps(each.suitability, open_cells)
         for name, each in candidates.items()
         if each.suitability is not None
     } | {name: rule.ranking for name, rule in rules.items()}
-    ranked = compare_rankings(scores=surfaces, truth=end, where=open_cells, block_side=side)
-    areas = auc_intervals(ranked, seed=seed)
-    forecasts = {name: each.urban for name, each in candidates.items()}
-    placed = {name: rule.placed | start for name, rule in rules.items()}
-    merits = figure_of_merit_intervals(
-        forecasts=forecasts | placed, observed=end, where=open_cells, block_side=side, seed=seed
+    placed = {name: rule.placed for name, rule in rules.items()}
+    side = block_side_for(open_cells)
+    ranked = compare_rankings(
+        scores=surfaces, truth=seen.end_urban, where=open_cells, block_side=side
     )
-    pairs = combinations([*candidates, *rules], 2) if pairwise else product(candidates, rules)
+    del surfaces, rules
+    for each in placed.values():
+        each |= seen.start_urban
+
+    maps = {NO_CHANGE: seen.start_urban, **forecasts, **extra_maps, **placed}
+    start, end, scored = map(backend.asarray, (seen.start_urban, seen.end_urban, seen.scored))
+    tables = {
+        name: backend.measures.block_tables(start, end, backend.asarray(each), scored, side)
+        for name, each in maps.items()
+    }
+    bootstrap = BlockBootstrap(tables[NO_CHANGE][:, 0].any(axis=(1, 2)), seed=seed)
+    merits = bootstrap.merit_intervals({name: tables[name][:, 0] for name in forecasts | placed})
+    areas = bootstrap.auc_intervals(ranked)
+    pairs = merits if pairwise else product(forecasts, placed)
     leads = {pair: Lead(merits[pair], areas.get(pair), ranked.tests.get(pair)) for pair in pairs}
-    maps = _score_maps(observation, forecasts | dict(extra_maps) | placed, ranked.curves)
-    return Evaluation(observation, candidates, maps, leads, list(rules), side)
-
-
-def _score_maps(
-    seen: Observation, forecasts: Mapping[str, Array], curves: Mapping[str, RocCurve]
-) -> dict[str, MapScores]:
-    maps = {NO_CHANGE: seen.start_urban, **forecasts}
-    fits = window_fits_of_each(
-        observed=seen.end_urban, simulated=maps, where=seen.scored, windows=WINDOWS
-    )
+    fits = window_fits_of_each(observed=end, simulated=maps, where=scored, windows=WINDOWS)
 
     def score(name: str) -> MapScores:
-        counts = cross_table(
-            start=seen.start_urban, observed=seen.end_urban, simulated=maps[name], where=seen.scored
-        ).counts
+        counts = to_host(tables[name].sum(axis=0))
         return MapScores(
             change=change_agreement_from_counts([counts[0], 0 * counts[0]]),
             open_cells=agreement_from_counts(counts[0]),
@@ -187,15 +198,42 @@ def _score_maps(
             kappa_simulation=change_agreement_from_counts(counts).kappa_simulation,
             fits=fits[name],
             null_resolution=null_resolution(simulated=fits[name], no_change=fits[NO_CHANGE]),
-            roc=curves[name].thinned() if name in curves else None,
+            roc=ranked.curves[name].thinned() if name in ranked.curves else None,
         )
 
-    return {name: score(name) for name in maps}
+    return Evaluation(
+        seen, candidates, {name: score(name) for name in maps}, leads, [*placed], side
+    )
 
 
-def _without_gaps(surface: Array | None, open_cells: Array) -> Array | None:
+def _score_density(
+    seen: Observation, surfaces: Mapping[str, Array | None]
+) -> tuple[DensityScores, np.ndarray | None, int]:
+    """Also gives the change since the earlier period, on every step-th line, and the step."""
+    open_cells = seen.open_cells
+    density = kernel_density(seen.end_urban & open_cells, DENSITY_SIGMA)
+    found = {
+        name: correlation(first=density, second=_without_gaps(each, open_cells), where=open_cells)
+        for name, each in surfaces.items()
+        if each is not None
+    }
+    step = -(-max(density.shape) // _COARSE_SIDE)
+    if seen.earlier is None:
+        return DensityScores(DENSITY_SIGMA, found), None, step
+    coarse = np.s_[::step, ::step]
+    density = density[coarse].copy()
+    before = kernel_density(seen.earlier.open_and_gained(seen.scored)[1], DENSITY_SIGMA)
+    shift = density_change(earlier=before[coarse], later=density, where=open_cells[coarse])
+    scores = DensityScores(DENSITY_SIGMA, found, shift.correlation, shift.moved_share)
+    thin = -(-max(density.shape) // _FIGURE_SIDE)
+    change = None if shift.change is None else to_host(shift.change[::thin, ::thin].copy())
+    return scores, change, step * thin
+
+
+def _without_gaps(surface: Array | None, open_cells: Array) -> Array:
     """Leaving out the open cells that a model gave no value would hide its misses there."""
-    xp = backend_of(open_cells).xp
-    if surface is None or not (gaps := xp.isnan(surface) & open_cells).any():
+    if surface is None or surface.dtype.kind != "f" or not has_nan(surface, open_cells):
         return surface
-    return xp.where(gaps, surface.min(where=open_cells & ~gaps, initial=0), surface)
+    xp = backend_of(surface).xp
+    gaps = xp.isnan(surface)
+    return xp.where(gaps, xp.where(open_cells & ~gaps, surface, 0).min(), surface)

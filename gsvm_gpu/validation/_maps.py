@@ -1,51 +1,81 @@
 """Checks and conversions that every measure shares."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from fractions import Fraction
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gsvm_gpu.backends.cpu.compiling import compiled
+from gsvm_gpu.backends import Array, backend_of, is_on_gpu
 from gsvm_gpu.errors import InputError
+from gsvm_gpu.grids.layer import map_strips, strips
 
 MAX_CLASSES = 255
-_CHUNK = 1 << 17
+_CHUNK_CELLS = 1 << 18
 
 
 def ratio(top: float | Fraction, bottom: float | Fraction) -> float | None:
     return float(top / bottom) if bottom else None
 
 
-def chunks(count: int, length: int = _CHUNK) -> Iterator[slice]:
-    return (slice(start, min(start + length, count)) for start in range(0, count, length))
+def count_cells(marked: Array) -> int:
+    return int(backend_of(marked).xp.count_nonzero(marked))
+
+
+def as_floats(values: Array) -> Array:
+    """float32 as it is, and any other numbers as float64: the two types that inner loops take."""
+    return values if values.dtype == np.float32 else values.astype(np.float64, copy=False)
+
+
+def chunks(grid: Array, cells: int = _CHUNK_CELLS) -> Iterator[slice]:
+    """Slices that cover the flattened grid. `cells` suits a core's cache; a GPU takes more."""
+    return strips((grid.size, 1), backend_of(grid).window_cells(cells))
+
+
+def map_chunks[Result](work: Callable[..., Result], *grids: Array) -> list[Result]:
+    """`work` of each chunk of the flattened grids. Chunks do not depend on the threads."""
+    return map_strips(
+        backend_of(*grids),
+        lambda part: work(*(grid.reshape(-1)[part] for grid in grids)),
+        (grids[0].size, 1),
+    )
 
 
 def aligned(
     maps: Mapping[str, ArrayLike], where: ArrayLike | None, *, grid: bool = False
-) -> tuple[list[np.ndarray], np.ndarray]:
-    """The maps as plain arrays of one shape, and the cells of `where` with a value in all."""
+) -> tuple[list[Array], Array]:
+    """The maps as plain arrays of one shape, and the cells of `where` with a value in all.
+
+    They are all put on the GPU if any lies there.
+    """
     given = dict(maps) if where is None else {**maps, "where": where}
-    shapes = {name: np.shape(values) for name, values in given.items()}
-    shape = next(iter(shapes.values()))
-    if len(set(shapes.values())) > 1 or (grid and len(shape) != 2):
-        found = ", ".join(f"{name} has shape {each}" for name, each in shapes.items())
-        raise InputError(f"{found}; expected one shape{' of rows and columns' if grid else ''}.")
-    inside = np.ones(shape, bool) if where is None else np.ascontiguousarray(where, bool)
-    arrays = []
+    backend = backend_of(*given.values())
+    xp, arrays = backend.xp, {}
     for name, values in given.items():
-        if isinstance(values, np.ma.MaskedArray):
-            inside = inside & ~np.ma.getmaskarray(values)
-        array = np.asarray(values)
+        array: Array = values if is_on_gpu(values) else np.asarray(values)
         if array.dtype.kind not in "biuf":
             raise InputError(f"{name} holds {array.dtype} values; expected numbers.")
-        if array.dtype.kind == "f" and array.size and np.isnan(array.min()):
-            inside = inside & ~np.isnan(array)
-        arrays.append(array)
-    return [np.ascontiguousarray(array) for array in arrays[: len(maps)]], inside
+        arrays[name] = array
+    shape = next(iter(arrays.values())).shape
+    if any(each.shape != shape for each in arrays.values()) or (grid and len(shape) != 2):
+        found = ", ".join(f"{name} has shape {each.shape}" for name, each in arrays.items())
+        raise InputError(f"{found}; expected one shape{' of rows and columns' if grid else ''}.")
+    plain = [backend.asarray(array) for array in arrays.values()]
+    inside = xp.ones(plain[0].shape, bool) if where is None else backend.asarray(plain[-1], bool)
+    for values, array in zip(given.values(), plain, strict=True):
+        if isinstance(values, np.ma.MaskedArray):
+            inside = inside & backend.asarray(~np.ma.getmaskarray(values))
+        if array.dtype.kind == "f" and has_nan(array, inside):
+            inside = inside & ~xp.isnan(array)
+    return plain[: len(maps)], inside
 
 
-def as_flags(name: str, values: np.ndarray, inside: np.ndarray) -> np.ndarray:
+def has_nan(values: Array, inside: Array) -> bool:
+    xp = backend_of(values).xp
+    return any(map_chunks(lambda part, keep: bool((xp.isnan(part) & keep).any()), values, inside))
+
+
+def as_flags(name: str, values: Array, inside: Array) -> Array:
     """A map of 0 and 1 as booleans. Any other value is refused, since it may be a class code."""
     if values.dtype == bool:
         return values
@@ -53,7 +83,7 @@ def as_flags(name: str, values: np.ndarray, inside: np.ndarray) -> np.ndarray:
     other = inside & ~flags & (values != 0)
     if other.any():
         raise InputError(
-            f"{name} holds {values.flat[other.argmax()]}; expected only 0 and 1. "
+            f"{name} holds {values[other][0].item()}; expected only 0 and 1. "
             f"Pass a comparison, such as `land == code`."
         )
     return flags
@@ -61,7 +91,7 @@ def as_flags(name: str, values: np.ndarray, inside: np.ndarray) -> np.ndarray:
 
 def flag_maps(
     maps: Mapping[str, ArrayLike], where: ArrayLike | None, *, grid: bool = False
-) -> tuple[list[np.ndarray], np.ndarray]:
+) -> tuple[list[Array], Array]:
     """`aligned`, for maps of 0 and 1."""
     arrays, inside = aligned(maps, where, grid=grid)
     return [as_flags(name, each, inside) for name, each in zip(maps, arrays, strict=True)], inside
@@ -69,45 +99,27 @@ def flag_maps(
 
 def class_maps(
     maps: Mapping[str, ArrayLike], where: ArrayLike | None, *, grid: bool = False
-) -> tuple[list[np.ndarray], np.ndarray, np.ndarray]:
+) -> tuple[list[Array], Array, np.ndarray]:
     """`aligned`, with each map as uint8 positions in a shared list of codes, which comes last."""
     arrays, inside = aligned(maps, where, grid=grid)
     if all(array.dtype == bool for array in arrays):
         return [array.view(np.uint8) for array in arrays], inside, np.arange(2)
+    backend = backend_of(inside)
     codes, known = np.zeros(MAX_CLASSES, np.int64), 0
-    indexed = [np.zeros(inside.shape, np.uint8) for _ in arrays]
+    indexed = [backend.xp.zeros(inside.shape, np.uint8) for _ in arrays]
     for name, array, out in zip(maps, arrays, indexed, strict=True):
-        for part in chunks(array.size):
-            values, keep = array.reshape(-1)[part], inside.reshape(-1)[part]
+        for part in chunks(array):
+            values, keep, places = (each.reshape(-1)[part] for each in (array, inside, out))
             with np.errstate(invalid="ignore"):
                 whole = values.astype(np.int64)
             if values.dtype.kind == "f" and (broken := keep & (whole != values)).any():
-                raise InputError(f"{name} holds {values[broken][0]}; expected whole class codes.")
-            known = _index(whole, keep, codes, known, out.reshape(-1)[part])
+                raise InputError(
+                    f"{name} holds {values[broken][0].item():g}; expected whole class codes."
+                )
+            known = backend.measures.index_classes(whole, keep, codes, known, places)
             if known > MAX_CLASSES:
                 raise InputError(
                     f"{name} brings the number of classes past {MAX_CLASSES}; expected a map "
                     f"of land classes."
                 )
     return indexed, inside, codes[:known]
-
-
-@compiled
-def _index(
-    values: np.ndarray, keep: np.ndarray, codes: np.ndarray, known: int, out: np.ndarray
-) -> int:
-    position = 0
-    for cell in range(values.size):
-        if not keep[cell]:
-            continue
-        if known == 0 or codes[position] != values[cell]:
-            position = 0
-            while position < known and codes[position] != values[cell]:
-                position += 1
-            if position == known:
-                known += 1
-                if known > codes.size:
-                    break
-                codes[position] = values[cell]
-        out[cell] = position
-    return known

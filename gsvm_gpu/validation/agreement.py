@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gsvm_gpu.backends.cpu.compiling import compiled
+from gsvm_gpu.backends import backend_of, to_host
 from gsvm_gpu.errors import InputError
-from gsvm_gpu.validation._maps import chunks, class_maps, ratio
+from gsvm_gpu.validation._maps import chunks, class_maps, count_cells, ratio
 
 
 @dataclass(frozen=True)
@@ -60,13 +60,17 @@ def cross_table(
     """Count the cells with each combination of classes, in 64 bits."""
     maps = {"observed": observed, "simulated": simulated}
     indexed, inside, codes = class_maps(maps if start is None else {"start": start} | maps, where)
-    counts = np.zeros((len(codes),) * len(indexed), np.int64)
-    for part in chunks(inside.size):
-        combined = np.zeros(part.stop - part.start, np.uint32)
-        for each in indexed:
-            combined *= len(codes)
-            combined += each.reshape(-1)[part]
-        _count(combined, inside.reshape(-1)[part], counts.reshape(-1))
+    backend = backend_of(inside)
+    totals = backend.xp.zeros((len(codes),) * len(indexed), np.int64)
+    for part in chunks(inside) if len(codes) else ():
+        keys = indexed[0].reshape(-1)[part].astype(np.uint32)
+        for each in indexed[1:]:
+            keys *= len(codes)
+            keys += each.reshape(-1)[part]
+        keys *= inside.reshape(-1)[part]
+        backend.measures.add_counts(totals.reshape(-1), keys)
+    counts = to_host(totals)
+    counts.reshape(-1)[:1] -= inside.size - count_cells(inside)  # Cells left out went to key 0.
     order = np.argsort(codes)
     return Table(codes[order], counts[np.ix_(*[order] * counts.ndim)])
 
@@ -147,23 +151,9 @@ def _dot(first: list[int], second: list[int]) -> int:
 
 
 def _checked(counts: ArrayLike, axes: int) -> np.ndarray:
-    table = np.asarray(counts)
+    table = to_host(counts)
     if table.ndim != axes or len(set(table.shape)) != 1:
         raise InputError(f"counts has shape {table.shape}; expected {axes} axes of one length.")
     if (wrong := (table < 0) | (table % 1 != 0)).any():
         raise InputError(f"counts holds {table[wrong][0]}; expected whole numbers, 0 or more.")
     return table.astype(np.int64)
-
-
-@compiled
-def _count(combined: np.ndarray, keep: np.ndarray, counts: np.ndarray) -> None:
-    # Land maps come in long runs, which a register counts faster than memory does.
-    current, run = combined[0], 0
-    for cell in range(combined.size):
-        if combined[cell] != current:
-            if run:
-                counts[current] += run
-            current, run = combined[cell], 0
-        run += keep[cell]
-    if run:
-        counts[current] += run

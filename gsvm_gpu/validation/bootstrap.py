@@ -12,13 +12,16 @@ from itertools import combinations
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gsvm_gpu.backends import Array, backend_of, to_host
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.validation._maps import aligned, flag_maps
-from gsvm_gpu.validation.blocks import block_side_for, count_by_block
-from gsvm_gpu.validation.roc import Rankings, compare_rankings
+from gsvm_gpu.validation.blocks import block_side_for
+from gsvm_gpu.validation.roc import BLOCK_BINS, Rankings, compare_rankings
 
 RESAMPLES = 1000
 LEVEL = 0.95
+
+type Pair = tuple[str, str]
 
 
 @dataclass(frozen=True)
@@ -64,20 +67,14 @@ def figure_of_merit_intervals(
     resamples: int = RESAMPLES,
     level: float = LEVEL,
     seed: int = 0,
-) -> dict[tuple[str, str], Interval]:
+) -> dict[Pair, Interval]:
     """`figure_of_merit_interval` for each name against each later one."""
     named = {f"forecast {name!r}": each for name, each in forecasts.items()}
     (*maps, gained), inside = flag_maps(named | {"observed": observed}, where, grid=True)
-    side = block_side_for(inside, block_side)
-    used = count_by_block(inside, side) > 0
-    weights = _weights(int(used.sum()), resamples, level, seed)
-    merits = {}
-    for name, forecast in zip(forecasts, maps, strict=True):
-        hits = count_by_block(forecast & gained & inside, side)[used]
-        changed = count_by_block((forecast | gained) & inside, side)[used]
-        merits[name] = _divided(weights @ hits, weights @ changed)
-    gaps = {(a, b): merits[a] - merits[b] for a, b in combinations(merits, 2)}
-    return {pair: _interval(gap[0], gap[1:], level, weights.shape[1]) for pair, gap in gaps.items()}
+    side, count = block_side_for(inside, block_side), backend_of(inside).measures.block_tables
+    tables = [count(~inside, gained, each, inside, side)[:, 0] for each in maps]
+    bootstrap = BlockBootstrap(tables[0].any(axis=(1, 2)), resamples, level, seed)
+    return bootstrap.merit_intervals(dict(zip(forecasts, tables, strict=True)))
 
 
 def auc_interval(
@@ -106,48 +103,66 @@ def auc_interval(
 
 def auc_intervals(
     rankings: Rankings, *, resamples: int = RESAMPLES, level: float = LEVEL, seed: int = 0
-) -> dict[tuple[str, str], Interval]:
+) -> dict[Pair, Interval]:
     """`auc_interval` for each name against each later one, in rankings with a `block_side`."""
     if not rankings.by_block:
         raise InputError("The rankings have no blocks. Pass block_side to compare_rankings.")
     used = next(iter(rankings.by_block.values())).any(axis=(1, 2))
-    weights = _weights(int(used.sum()), resamples, level, seed)
-    aucs, found = {}, {}
-    for name, counts in rankings.by_block.items():
-        others, events = counts[used].astype(float).transpose(1, 0, 2)
-        below = others.cumsum(axis=1) - others / 2
-        beaten = np.einsum("db,db->d", weights @ events, weights @ below)
-        pairs = (weights @ events.sum(axis=1)) * (weights @ others.sum(axis=1))
-        aucs[name] = _divided(beaten, pairs)
-    for a, b in combinations(aucs, 2):
-        binned, exact = aucs[a] - aucs[b], rankings.tests[a, b].difference
-        exact = np.nan if exact is None else exact
-        found[a, b] = _interval(exact, binned[1:] - binned[0] + exact, level, weights.shape[1])
-    return found
+    return BlockBootstrap(used, resamples, level, seed).auc_intervals(rankings)
 
 
-def _weights(blocks: int, resamples: int, level: float, seed: int) -> np.ndarray:
-    """How often each block is drawn, a row a draw. Row 0 is the map itself."""
-    if resamples < 1 or not 0 < level < 1:
-        raise InputError(
-            f"resamples is {resamples} and level is {level}; expected 1 or more, and 0 to 1."
-        )
-    weights = np.ones((resamples + 1, blocks))
-    if blocks:
-        chances = np.full(blocks, 1 / blocks)
-        weights[1:] = np.random.default_rng(seed).multinomial(blocks, chances, resamples)
-    return weights
+class BlockBootstrap:
+    """One set of draws of the blocks marked in `used`, for any number of rivals and measures."""
+
+    def __init__(
+        self, used: Array, resamples: int = RESAMPLES, level: float = LEVEL, seed: int = 0
+    ) -> None:
+        if resamples < 1 or not 0 < level < 1:
+            raise InputError(
+                f"resamples is {resamples} and level is {level}; expected 1 or more, and 0 to 1."
+            )
+        backend = backend_of(used)
+        self._used, self._level = backend.xp.flatnonzero(used), level
+        # How often each block is drawn, a row a draw. Row 0 is the map itself.
+        blocks, rng = self._used.size, np.random.default_rng(seed)
+        draws = np.ones((resamples + 1, blocks), np.uint16)
+        if blocks:
+            draws[1:] = rng.multinomial(blocks, np.full(blocks, 1 / blocks), resamples)
+        self._draws = backend.asarray(draws).astype(np.float64)
+
+    def merit_intervals(self, tables: Mapping[str, Array]) -> dict[Pair, Interval]:
+        """Each name against each later one, from counts by [block, observed, simulated]."""
+        merits = {}
+        for name, table in tables.items():
+            counts = self._draws @ table[self._used].reshape(-1, 4).astype(np.float64)
+            merits[name] = _divided(counts[:, 3], counts[:, 1:].sum(axis=1))
+        return {(a, b): self._interval(merits[a] - merits[b]) for a, b in combinations(merits, 2)}
+
+    def auc_intervals(self, rankings: Rankings) -> dict[Pair, Interval]:
+        """Each name against each later one."""
+        aucs = {}
+        for name, counts in rankings.by_block.items():
+            others, events = counts[self._used].astype(np.float64).transpose(1, 0, 2)
+            below, draws = others.cumsum(axis=1) - others / 2, self._draws
+            if len(events) < BLOCK_BINS:  # Then a table of block against block is less work.
+                beaten = ((draws @ (events @ below.T)) * draws).sum(axis=1)
+            else:
+                beaten = ((draws @ events) * (draws @ below)).sum(axis=1)
+            binned = _divided(beaten, (draws @ events.sum(axis=1)) * (draws @ others.sum(axis=1)))
+            exact = rankings.curves[name].auc
+            aucs[name] = binned - binned[0] + (np.nan if exact is None else exact)
+        return {(a, b): self._interval(aucs[a] - aucs[b]) for a, b in combinations(aucs, 2)}
+
+    def _interval(self, gaps: np.ndarray) -> Interval:
+        """`gaps` has the difference on the map itself, and then on each draw."""
+        level, blocks, draws = self._level, self._used.size, gaps[1:][~np.isnan(gaps[1:])]
+        if np.isnan(gaps[0]):
+            return Interval(None, None, None, level, blocks)
+        if blocks < 2 or not draws.size:
+            return Interval(float(gaps[0]), None, None, level, blocks)
+        low, high = np.quantile(draws, [(1 - level) / 2, (1 + level) / 2]).tolist()
+        return Interval(float(gaps[0]), low, high, level, blocks)
 
 
-def _divided(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
-    return np.divide(top, bottom, out=np.full(top.shape, np.nan), where=bottom > 0)
-
-
-def _interval(difference: float, draws: np.ndarray, level: float, blocks: int) -> Interval:
-    if np.isnan(difference):
-        return Interval(None, None, None, level, blocks)
-    draws = draws[~np.isnan(draws)]
-    if blocks < 2 or not draws.size:
-        return Interval(float(difference), None, None, level, blocks)
-    low, high = np.quantile(draws, [(1 - level) / 2, (1 + level) / 2]).tolist()
-    return Interval(float(difference), low, high, level, blocks)
+def _divided(top: Array, bottom: Array) -> np.ndarray:
+    return to_host(top / backend_of(top).xp.where(bottom > 0, bottom, np.nan))

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gsvm_gpu.backends.cpu.compiling import compiled
+from gsvm_gpu.backends import Array, backend_of, to_host
 from gsvm_gpu.errors import InputError
-from gsvm_gpu.validation._maps import aligned, as_flags, chunks, ratio
+from gsvm_gpu.validation._maps import aligned, as_flags, as_floats, count_cells, map_chunks, ratio
 
 
 @dataclass(frozen=True)
@@ -33,16 +33,16 @@ def calibration(
         raise InputError(f"bins is {bins}; expected 1 or more.")
     (chances, flags), inside = aligned({"probability": probability, "truth": truth}, where)
     flags = as_flags("truth", flags, inside)
-    sums = np.zeros((bins, 4))
-    for part in chunks(inside.size):
-        values, keep = chances.reshape(-1)[part].astype(np.float64), inside.reshape(-1)[part]
-        if (wrong := keep & ((values < 0) | (values > 1))).any():
-            raise InputError(f"probability holds {values[wrong][0]}; expected 0 to 1.")
-        # Most of a map is a true 0, which adds to a count and to nothing else.
-        plain = keep & (values == 0) & ~flags.reshape(-1)[part]
-        sums[0, 0] += np.count_nonzero(plain)
-        _add(values, flags.reshape(-1)[part], keep & ~plain, sums)
+    measures = backend_of(inside).measures
+
+    def sum_chunk(values: Array, events: Array, keep: Array) -> np.ndarray:
+        return to_host(measures.reliability_sums(as_floats(values), events, keep, bins))
+
+    sums = sum(map_chunks(sum_chunk, chances, flags, inside), np.zeros((bins, 4)))
     cells, _, events, squares = sums.sum(axis=0)
+    if cells < count_cells(inside):
+        wrong = chances[inside & ((chances < 0) | (chances > 1))]
+        raise InputError(f"probability holds {wrong[0].item()}; expected 0 to 1.")
     base = ratio(events * (cells - events), cells**2)
     return Calibration(
         brier=ratio(squares, cells),
@@ -52,16 +52,3 @@ def calibration(
         mean_probability=tuple(map(ratio, sums[:, 1], sums[:, 0])),
         observed_share=tuple(map(ratio, sums[:, 2], sums[:, 0])),
     )
-
-
-@compiled
-def _add(values: np.ndarray, events: np.ndarray, keep: np.ndarray, sums: np.ndarray) -> None:
-    bins = len(sums)
-    for cell in range(values.size):
-        if keep[cell]:
-            value = values[cell]
-            row = min(int((value + 1e-7) * bins), bins - 1)
-            sums[row, 0] += 1
-            sums[row, 1] += value
-            sums[row, 2] += events[cell]
-            sums[row, 3] += (value - events[cell]) ** 2

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gsvm_gpu.backends.cpu.compiling import compiled
-from gsvm_gpu.validation._maps import aligned, chunks, ratio
+from gsvm_gpu.backends import Array, backend_of, to_host
+from gsvm_gpu.validation._maps import aligned, as_floats, count_cells, map_chunks, ratio
 
 
 @dataclass(frozen=True)
@@ -16,7 +16,7 @@ class DensityChange:
 
     correlation: float | None
     moved_share: float | None  # half the sum of |change|: 0 for one pattern, 1 for no overlap
-    change: np.ndarray | None  # later minus earlier, each over its own mean; NaN where not counted
+    change: Array | None  # later minus earlier, each over its own mean; NaN where not counted
 
 
 def correlation(
@@ -24,15 +24,16 @@ def correlation(
 ) -> float | None:
     """Pearson's r between two surfaces, leaving out masked and NaN cells. None if one is flat."""
     surfaces, inside = aligned({"first": first, "second": second}, where)
-    if not inside.any():
+    if not (cells := count_cells(inside)):
         return None
     # Measuring from a value of the surface keeps the sums small, and exactly 0 if it is flat.
-    origins = [float(each.flat[inside.argmax()]) for each in surfaces]
-    sums = np.zeros(5)
-    for part in chunks(inside.size):
-        pair = (each.reshape(-1)[part].astype(np.float64) for each in surfaces)
-        sums += _moments(*pair, inside.reshape(-1)[part], *origins)
-    x, y, xx, yy, xy = sums / np.count_nonzero(inside)
+    measures, first_cell = backend_of(inside).measures, int(inside.argmax())
+    origins = [float(each.reshape(-1)[first_cell]) for each in surfaces]
+
+    def sum_chunk(one: Array, two: Array, keep: Array) -> np.ndarray:
+        return to_host(measures.moments(as_floats(one), as_floats(two), keep, *origins))
+
+    x, y, xx, yy, xy = np.sum(map_chunks(sum_chunk, *surfaces, inside), axis=0) / cells
     r = ratio(xy - x * y, math.sqrt(max(xx - x * x, 0) * max(yy - y * y, 0)))
     return r and min(max(r, -1.0), 1.0)
 
@@ -42,28 +43,21 @@ def density_change(
 ) -> DensityChange:
     """Compare two densities. All is None if either period has no development."""
     (before, after), inside = aligned({"earlier": earlier, "later": later}, where)
-    cells = int(np.count_nonzero(inside))
-    totals = [float(each.sum(where=inside, dtype=np.float64)) for each in (before, after)]
+    xp, cells = backend_of(inside).xp, count_cells(inside)
+
+    def total(values: Array, keep: Array) -> float:
+        return float(xp.where(keep, values, 0).sum(dtype=np.float64))
+
+    totals = [sum(map_chunks(total, each, inside)) for each in (before, after)]
     if not all(totals):
         return DensityChange(None, None, None)
-    change, moved = np.full(inside.shape, np.nan, np.float32), 0.0
-    for part in chunks(inside.size):
-        keep = inside.reshape(-1)[part]
-        gap = after.reshape(-1)[part] * (cells / totals[1])
-        gap -= before.reshape(-1)[part] * (cells / totals[0])
-        np.copyto(change.reshape(-1)[part], gap, where=keep)
-        moved += float(np.abs(gap).sum(where=keep, dtype=np.float64))
+
+    def subtract(one: Array, two: Array, keep: Array, out: Array) -> float:
+        gap = two * (cells / totals[1]) - one * (cells / totals[0])
+        out[...] = xp.where(keep, gap, np.nan)
+        return total(abs(gap), keep)
+
+    change = xp.empty(inside.shape, np.float32)
+    moved = sum(map_chunks(subtract, before, after, inside, change))
     r = correlation(first=before, second=after, where=inside)
     return DensityChange(r, moved / (2 * cells), change)
-
-
-@compiled
-def _moments(
-    first: np.ndarray, second: np.ndarray, keep: np.ndarray, x0: float, y0: float
-) -> tuple[float, ...]:
-    sx = sy = sxx = syy = sxy = 0.0
-    for cell in range(keep.size):
-        if keep[cell]:
-            x, y = first[cell] - x0, second[cell] - y0
-            sx, sy, sxx, syy, sxy = sx + x, sy + y, sxx + x * x, syy + y * y, sxy + x * y
-    return sx, sy, sxx, syy, sxy

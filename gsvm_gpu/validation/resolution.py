@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gsvm_gpu.backends.cpu.compiling import compiled
+from gsvm_gpu.backends import backend_of, to_host
 from gsvm_gpu.backends.cpu.threads import map_threads
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.validation._maps import class_maps, ratio
@@ -15,7 +15,7 @@ from gsvm_gpu.validation._maps import class_maps, ratio
 DECAY = 0.1
 WINDOWS = tuple(range(1, 11))
 LARGEST_WINDOW = 46_340  # Its cells still count in 32 bits.
-_BAND_ROWS, _BAND_CELLS = 128, 1 << 17
+_BAND_ROWS, _BAND_CELLS = 256, 1 << 18
 
 
 @dataclass(frozen=True)
@@ -74,31 +74,25 @@ def window_fits_of_each(
     sides = np.array(asked, np.int64)
     named = {f"simulated[{name!r}]": each for name, each in simulated.items()}
     (truth, *maps), inside, codes = class_maps({"observed": observed} | named, where, grid=True)
-    height, halo = len(inside), int(sides[-1]) - 1
-    step = max(_BAND_ROWS, 2 * halo, _BAND_CELLS // max(inside.shape[1], 1))
+    backend, height, halo = backend_of(inside), len(inside), int(sides[-1]) - 1
+    step = max(_BAND_ROWS, 2 * halo, backend.window_cells(_BAND_CELLS) // max(inside.shape[1], 1))
     # With two classes, a surplus of one is the same shortage of the other.
     classes, repeats = ([1], 2) if len(codes) == 2 else (list(range(len(codes))), 1)
 
     def sum_band(top: int) -> np.ndarray:
-        rows = slice(top, top + step + halo)
-        keep = inside[rows]
-        table = np.zeros((len(keep) + 1, keep.shape[1] + 1), np.int32)
-
-        def absolute_sums(values: np.ndarray) -> np.ndarray:
-            if not values.any():
-                return np.zeros(sides.size, np.int64)
-            _integrate(values, table)
-            return _absolute_sums(table, top, min(top + step, height), height, sides, sliding)
-
-        sums = np.zeros((1 + len(maps), sides.size), np.int64)
-        sums[0] = absolute_sums(keep.view(np.int8))
+        rows, bottom = slice(top, top + step + halo), min(top + step, height)
+        keep, span = inside[rows], (top, bottom, height, sides, sliding)
+        sums = backend.xp.zeros((1 + len(maps), sides.size), np.int64)
+        sums[0] = backend.measures.window_sums(keep.view(np.int8), *span)
         for code in classes:
             wanted = ((truth[rows] == code) & keep).view(np.int8)
             for total, each in zip(sums[1:], maps, strict=True):
-                total += repeats * absolute_sums(((each[rows] == code) & keep) - wanted)
-        return sums
+                gap = ((each[rows] == code) & keep).view(np.int8) - wanted
+                if gap.any():
+                    total += repeats * backend.measures.window_sums(gap, *span)
+        return to_host(sums)
 
-    bands = map_threads(sum_band, range(0, height, step))
+    bands = map_threads(sum_band, range(0, height, step), backend.streams)
     valid, *gaps = sum(bands, np.zeros((1 + len(maps), sides.size), np.int64)).tolist()
     return {
         name: WindowFits(
@@ -124,42 +118,3 @@ def null_resolution(*, simulated: WindowFits, no_change: WindowFits) -> int | No
         if fit is not None and null is not None and fit > null:
             return side
     return None
-
-
-@compiled
-def _integrate(values: np.ndarray, table: np.ndarray) -> None:
-    """A summed-area table. It may wrap around, since its differences still come out right."""
-    for row in range(values.shape[0]):
-        line, above, below = values[row], table[row, 1:], table[row + 1, 1:]
-        running = 0
-        for column in range(line.size):
-            running += line[column]
-            below[column] = above[column] + running
-
-
-@compiled
-def _absolute_sums(
-    table: np.ndarray, top: int, bottom: int, height: int, sides: np.ndarray, sliding: bool
-) -> np.ndarray:
-    """For each side, the sum of |window total| over windows that begin in rows top..bottom."""
-    width = table.shape[1] - 1
-    sums = np.zeros(sides.size, np.int64)
-    for row in range(top, bottom):
-        for index in range(sides.size):
-            side = sides[index]
-            skipped = row + min(side, height) > height if sliding else row % side != 0
-            if skipped:
-                continue
-            upper, lower = table[row - top], table[min(row + side, height) - top]
-            total = np.int64(0)
-            if sliding:
-                far_upper, far_lower = upper[min(side, width) :], lower[min(side, width) :]
-                for left in range(far_upper.size):
-                    inside = np.int32(far_lower[left] - far_upper[left] - lower[left] + upper[left])
-                    total += np.uint32(abs(inside))
-            else:
-                for left in range(0, width, side):
-                    right = min(left + side, width)
-                    total += abs(np.int32(lower[right] - upper[right] - lower[left] + upper[left]))
-            sums[index] += total
-    return sums

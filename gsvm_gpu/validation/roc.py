@@ -1,24 +1,26 @@
 """How well scores rank the cells where an event happened: AUC, ROC, TOC and DeLong's test.
 
-Higher scores say "event". Tied cells enter together. A cell counts if it is in `where` and no map
-has it masked or NaN. Time is n log n at worst, and memory follows the number of events.
+Higher scores say "event". Tied cells enter together. Memory follows the number of events.
+
+Only the events are sorted. With D distinct scores among them, a cell's level is 2i + 1 if its score
+is the i-th and 2i if it lies just below that. The 2D + 1 levels keep all that a ROC curve needs.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gsvm_gpu.backends.cpu.compiling import compiled
-from gsvm_gpu.validation._levels import Levels
-from gsvm_gpu.validation._maps import aligned, as_flags, chunks, ratio
-from gsvm_gpu.validation.blocks import block_count, block_of, block_side_for
+from gsvm_gpu.backends import Array, backend_of, to_host
+from gsvm_gpu.validation._maps import aligned, as_flags, as_floats, chunks, ratio
+from gsvm_gpu.validation.blocks import block_count, block_side_for
 
 BLOCK_BINS = 512
-_CHUNK = 1 << 20
+_CHUNK_CELLS = 1 << 18
+_ROUNDING = 1e-14
 
 
 @dataclass(frozen=True)
@@ -28,30 +30,31 @@ class RocCurve:
     The ROC plots `hit_rate` against `false_alarm_rate`, and the TOC `hits` against `taken`.
     """
 
-    hits: np.ndarray
-    false_alarms: np.ndarray
+    hits: Array
+    false_alarms: Array
     auc: float | None
 
     @property
-    def taken(self) -> np.ndarray:
+    def taken(self) -> Array:
         return self.hits + self.false_alarms
 
     @property
-    def hit_rate(self) -> np.ndarray | None:
+    def hit_rate(self) -> Array | None:
         return self.hits / self.hits[-1] if self.hits[-1] else None
 
     @property
-    def false_alarm_rate(self) -> np.ndarray | None:
+    def false_alarm_rate(self) -> Array | None:
         return self.false_alarms / self.false_alarms[-1] if self.false_alarms[-1] else None
 
     def thinned(self, points: int = 200) -> "RocCurve":
-        """About `points` corners, evenly spread along the ROC curve, for drawing."""
-        along = self.hits / max(self.hits[-1], 1) + self.false_alarms / max(
-            self.false_alarms[-1], 1
-        )
-        after = np.searchsorted(along, np.linspace(0, along[-1], points // 2))
-        keep = np.unique(np.r_[np.maximum(after - 1, 0), after, along.size - 1])
-        return RocCurve(self.hits[keep], self.false_alarms[keep], self.auc)
+        """About `points` corners, evenly spread along the ROC curve, as NumPy arrays to draw."""
+        backend = backend_of(self.hits)
+        along = self.hits / max(int(self.hits[-1]), 1)
+        along += self.false_alarms / max(int(self.false_alarms[-1]), 1)
+        marks = backend.asarray(np.linspace(0, float(along[-1]), points // 2))
+        after = to_host(backend.xp.searchsorted(along, marks))
+        keep = backend.asarray(np.unique(np.r_[np.maximum(after - 1, 0), after, along.size - 1]))
+        return RocCurve(to_host(self.hits[keep]), to_host(self.false_alarms[keep]), self.auc)
 
 
 @dataclass(frozen=True)
@@ -74,12 +77,17 @@ class Rankings:
 
     curves: dict[str, RocCurve]
     tests: dict[tuple[str, str], DelongTest]
-    by_block: dict[str, np.ndarray]
+    by_block: dict[str, Array]
 
 
 def auc(*, scores: ArrayLike, truth: ArrayLike, where: ArrayLike | None = None) -> float | None:
     """The chance that an event outscores a non-event, ties counting half. None with one class."""
-    return roc_curve(scores=scores, truth=truth, where=where).auc
+    (values, flags), inside = aligned({"scores": scores, "truth": truth}, where)
+    flags = as_flags("truth", flags, inside)
+    tally = _Tally(values, backend_of(inside).xp.flatnonzero(flags & inside))
+    for cells in _other_cells(flags, inside):
+        tally.add_others(cells)
+    return tally.auc()
 
 
 def roc_curve(*, scores: ArrayLike, truth: ArrayLike, where: ArrayLike | None = None) -> RocCurve:
@@ -107,146 +115,112 @@ def compare_rankings(
     (*surfaces, flags), inside = aligned(
         named | {"truth": truth}, where, grid=block_side is not None
     )
-    if block_side is not None:
-        block_side = block_side_for(inside, block_side)
-    flags = as_flags("truth", flags, inside).reshape(-1)
-    shape, inside = inside.shape, inside.reshape(-1)
-    events = np.flatnonzero(flags & inside)
-    tallies = {
-        name: _Tally(surface.reshape(-1), events, shape, block_side)
-        for name, surface in zip(scores, surfaces, strict=True)
-    }
-    squares = dict.fromkeys(combinations(scores, 2), 0.0)
-    for part in chunks(inside.size, _CHUNK):
-        others = inside[part] & ~flags[part]
-        levels = {name: tally.add_others(part, others) for name, tally in tallies.items()}
-        for a, b in squares:
-            squares[a, b] += _squared_gaps(
-                levels[a], tallies[a].events_above, levels[b], tallies[b].events_above, others
-            )
+    flags, backend = as_flags("truth", flags, inside), backend_of(inside)
+    side = 0 if block_side is None else block_side_for(inside, block_side)
+    events = backend.xp.flatnonzero(flags & inside)
+    tallies = [_Tally(surface, events, side) for surface in surfaces]
+    # DeLong's test needs the products of each cell's placements among the other kind of cell.
+    products = backend.xp.zeros((2, len(tallies), len(tallies)))
+    for cells in _other_cells(flags, inside):
+        placements = backend.xp.empty((len(tallies), cells.size))
+        for tally, row in zip(tallies, placements, strict=True):
+            tally.events_below.take(tally.add_others(cells), out=row)
+        products[0] += placements @ placements.T
+    placements = backend.xp.empty((len(tallies), events.size))
+    for tally, row in zip(tallies, placements, strict=True):
+        _share_below(tally.others).take(tally.levels(events), out=row)
+    products[1] = placements @ placements.T
+    del placements
 
-    curves = {name: tally.curve() for name, tally in tallies.items()}
-    tests = {}
-    for (a, b), square in squares.items():
-        tests[a, b] = _delong(tallies[a], tallies[b], square, curves[a].auc, curves[b].auc)
-        tests[b, a] = _reversed(tests[a, b])
-    by_block = {name: tally.by_block for name, tally in tallies.items() if block_side}
-    return Rankings(curves, tests, by_block)
+    by_block = {name: each.by_block for name, each in zip(scores, tallies, strict=True) if side}
+    curves = {name: tallies.pop(0).curve() for name in scores}
+    return Rankings(curves, _delong_tests(curves, to_host(products)), by_block)
+
+
+def _other_cells(flags: Array, inside: Array) -> Iterator[Array]:
+    """The flat indices of the counted cells without an event, a chunk at a time."""
+    xp, flags, inside = backend_of(inside).xp, flags.reshape(-1), inside.reshape(-1)
+    for part in chunks(inside, _CHUNK_CELLS):
+        cells = xp.flatnonzero(inside[part] & ~flags[part])
+        cells += part.start
+        yield cells
 
 
 class _Tally:
-    """The events and other cells at each level of one ranking."""
+    """The events and other cells at each level of one ranking, and by block if given a side."""
 
-    def __init__(
-        self, scores: np.ndarray, events: np.ndarray, shape: tuple[int, ...], block_side: int | None
-    ) -> None:
-        self._scores = scores
-        self._levels = Levels(scores[events])
-        self.event_levels = self._levels.of(scores[events], np.ones(events.size, bool))
-        self.events = self._levels.events
-        self.others = np.zeros_like(self.events)
-        self.events_above = 1 - _share_below(self.events)
+    def __init__(self, scores: Array, events: Array, side: int = 0) -> None:
+        self._backend, self._scores, self._side = backend_of(scores), scores, side
+        xp = self._backend.xp
+        distinct, ties = xp.unique(as_floats(scores.reshape(-1)[events]), return_counts=True)
+        self._find = self._backend.measures.level_finder(distinct)
+        self.events, self.others = xp.zeros((2, 2 * distinct.size + 1), np.int64)
+        self.events[1::2] = ties
+        self.events_below = _share_below(self.events)
+        if side:
+            self._by_kind = xp.zeros((2, block_count(scores.shape, side), BLOCK_BINS), np.int64)
+            self.by_block, self._bins = self._by_kind.transpose(1, 0, 2), self._make_bins()
+            self._add_to_blocks(1, self.levels(events), events)
 
-        self._side = block_side
-        if block_side:
-            self._width, self._bins = shape[1], _bins(self.events)
-            self.by_block = np.zeros((block_count(shape, block_side), 2, BLOCK_BINS), np.int64)
-            for part in chunks(events.size):
-                blocks = block_of(events[part], shape[1], block_side)
-                bins = self._bins[self.event_levels[part]]
-                np.add.at(self.by_block.reshape(-1), (2 * blocks + 1) * BLOCK_BINS + bins, 1)
+    def levels(self, cells: Array) -> Array:
+        scores = self._scores.reshape(-1)
+        if scores.dtype in (np.float32, np.float64):
+            return self._find(scores, cells)
+        return self._find(as_floats(scores[cells]), self._backend.xp.arange(cells.size))
 
-    def add_others(self, part: slice, keep: np.ndarray) -> np.ndarray:
-        levels = self._levels.of(self._scores[part], keep)
-        _count(levels, keep, self.others)
+    def add_others(self, cells: Array) -> Array:
+        levels = self.levels(cells)
+        self._backend.measures.add_counts(self.others, levels)
         if self._side:
-            _count_by_block(
-                levels, keep, part.start, self._width, self._side, self._bins, self.by_block
-            )
+            self._add_to_blocks(0, levels, cells)
         return levels
 
+    def auc(self) -> float | None:
+        if not self.events.any():
+            return None
+        return ratio(float((self.others * (1 - self.events_below)).sum()), int(self.others.sum()))
+
     def curve(self) -> RocCurve:
-        filled = np.flatnonzero(self.events + self.others)[::-1]
-        hits, false_alarms = (
-            np.r_[0, each[filled].cumsum()] for each in (self.events, self.others)
+        xp = self._backend.xp
+        filled = xp.flatnonzero(self.events + self.others)[::-1]
+        hits, false_alarms = xp.zeros((2, filled.size + 1), np.int64)
+        hits[1:], false_alarms[1:] = self.events[filled].cumsum(), self.others[filled].cumsum()
+        return RocCurve(hits, false_alarms, self.auc())
+
+    def _add_to_blocks(self, kind: int, levels: Array, cells: Array) -> None:
+        self._backend.measures.add_block_counts(
+            self._by_kind[kind], levels, self._bins, cells, self._scores.shape[1], self._side
         )
-        beaten = float((self.events * _share_below(self.others)).sum())
-        return RocCurve(hits, false_alarms, ratio(beaten, hits[-1]) if false_alarms[-1] else None)
+
+    def _make_bins(self) -> Array:
+        """Merge levels into bins of equal shares of the events. Few levels keep a bin each."""
+        if self.events.size <= BLOCK_BINS:
+            return self._backend.xp.arange(self.events.size, dtype=np.uint16)
+        bins = (1 + self.events_below * (BLOCK_BINS - 3)).astype(np.uint16)
+        bins[0], bins[-1] = 0, BLOCK_BINS - 1
+        return bins
 
 
-def _share_below(counts: np.ndarray) -> np.ndarray:
+def _share_below(counts: Array) -> Array:
     """For each level, the share of the counted cells below it, with half of those at it."""
-    return (counts.cumsum() - counts / 2) / max(counts.sum(), 1)
+    return (counts.cumsum() - counts / 2) / max(int(counts.sum()), 1)
 
 
-def _bins(events: np.ndarray) -> np.ndarray:
-    """Merge levels into bins of equal shares of the events. Few levels keep a bin each."""
-    if events.size <= BLOCK_BINS:
-        return np.arange(events.size, dtype=np.uint16)
-    bins = 1 + _share_below(events) * (BLOCK_BINS - 3)
-    bins[0], bins[-1] = 0, BLOCK_BINS - 1
-    return bins.astype(np.uint16)
-
-
-def _delong(
-    first: _Tally, second: _Tally, other_squares: float, auc_1: float | None, auc_2: float | None
-) -> DelongTest:
-    if auc_1 is None or auc_2 is None:
-        return DelongTest(None, None, None, None)
-    difference, events, others = auc_1 - auc_2, int(first.events.sum()), int(first.others.sum())
-    if min(events, others) < 2:
-        return DelongTest(difference, None, None, None)
-    gaps = _share_below(first.others)[first.event_levels]
-    gaps -= _share_below(second.others)[second.event_levels]
-    other_variance = max(other_squares / others - difference**2, 0.0) / (others - 1)
-    error = math.sqrt(gaps.var(ddof=1) / events + other_variance)
-    z = ratio(difference, error)
-    return DelongTest(difference, error, z, None if z is None else math.erfc(abs(z) / math.sqrt(2)))
-
-
-def _reversed(test: DelongTest) -> DelongTest:
-    difference, z = (value and -value for value in (test.difference, test.z))
-    return DelongTest(difference, test.standard_error, z, test.p_value)
-
-
-@compiled
-def _count(levels: np.ndarray, keep: np.ndarray, counts: np.ndarray) -> None:
-    for cell in range(levels.size):
-        if keep[cell]:
-            counts[levels[cell]] += 1
-
-
-@compiled
-def _count_by_block(
-    levels: np.ndarray,
-    keep: np.ndarray,
-    first_cell: int,
-    width: int,
-    side: int,
-    bins: np.ndarray,
-    by_block: np.ndarray,
-) -> None:
-    cell = 0
-    while cell < levels.size:
-        row, column = divmod(first_cell + cell, width)
-        stop = min(cell + min(side - column % side, width - column), levels.size)
-        counts = by_block[row // side * -(-width // side) + column // side, 0]
-        for each in range(np.uint64(cell), np.uint64(stop)):
-            if keep[each]:
-                counts[bins[levels[each]]] += 1
-        cell = stop
-
-
-@compiled
-def _squared_gaps(
-    levels_1: np.ndarray,
-    shares_1: np.ndarray,
-    levels_2: np.ndarray,
-    shares_2: np.ndarray,
-    keep: np.ndarray,
-) -> float:
-    total = 0.0
-    for cell in range(keep.size):
-        if keep[cell]:
-            total += (shares_1[levels_1[cell]] - shares_2[levels_2[cell]]) ** 2
-    return total
+def _delong_tests(
+    curves: Mapping[str, RocCurve], products: np.ndarray
+) -> dict[tuple[str, str], DelongTest]:
+    tests = {}
+    for (i, (a, first)), (j, (b, second)) in combinations(enumerate(curves.items()), 2):
+        difference = error = z = p_value = None
+        sizes = np.array([int(first.false_alarms[-1]), int(first.hits[-1])])
+        if first.auc is not None and second.auc is not None:
+            difference = first.auc - second.auc
+        if difference is not None and sizes.min() > 1:
+            squares = products[:, i, i] + products[:, j, j] - 2 * products[:, i, j]
+            spread = squares / sizes - difference**2
+            error = math.sqrt((spread * (spread > _ROUNDING) / (sizes - 1)).sum())
+            z = ratio(difference, error)
+            p_value = None if z is None else math.erfc(abs(z) / math.sqrt(2))
+        tests[a, b] = DelongTest(difference, error, z, p_value)
+        tests[b, a] = DelongTest(difference and -difference, error, z and -z, p_value)
+    return tests

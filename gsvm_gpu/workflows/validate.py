@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from gsvm_gpu.backends import Array, Backend, get_backend
 from gsvm_gpu.backends.cpu.threads import limit_threads
 from gsvm_gpu.drivers.classes import count_classes, has_code
 from gsvm_gpu.errors import InputError
@@ -15,7 +16,10 @@ from gsvm_gpu.io.memory import check_memory
 from gsvm_gpu.io.rasters import Aligned, read_grid, read_raster
 from gsvm_gpu.io.study import LayerSpec
 from gsvm_gpu.io.tables import list_codes
+from gsvm_gpu.pipeline.evaluate import Candidate, Observation, evaluate
+from gsvm_gpu.pipeline.rules import EarlierPeriod
 from gsvm_gpu.progress import note, stage
+from gsvm_gpu.validation._maps import count_cells
 from gsvm_gpu.validation.agreement import (
     Agreement,
     ChangeAgreement,
@@ -25,7 +29,6 @@ from gsvm_gpu.validation.agreement import (
 )
 from gsvm_gpu.validation.scores import Scores
 from gsvm_gpu.workflows import room
-from gsvm_gpu.workflows.scoring import Earlier, score_forecast
 
 # Cities do not vanish: a code that covers this much of the old city is that map's urban code.
 _NEARLY_ALL = 0.9
@@ -50,10 +53,16 @@ class Validation:
 
 
 class _ClassMap:
-    def __init__(self, path: File, grid: Grid, mask: np.ndarray | None = None) -> None:
+    """A file of class codes, on the device. It is valid where it has data inside `mask`."""
+
+    def __init__(self, path: File, grid: Grid, backend: Backend, mask: Array) -> None:
         layer = _read(path, grid)
-        self.path, self.values, self.nodata = Path(path), layer.values, layer.nodata
-        self.valid = layer.valid if mask is None else layer.valid & mask
+        self.path, self.values, self.nodata = (
+            Path(path),
+            backend.asarray(layer.values),
+            layer.nodata,
+        )
+        self.valid = backend.asarray(layer.valid) & mask
         try:
             self.codes = list(count_classes(self.values, self.valid))
         except InputError as error:
@@ -61,10 +70,10 @@ class _ClassMap:
         if not self.codes:
             raise InputError(f"{path} has no data on the cells that are to be scored.")
 
-    def marks(self, codes: Sequence[int]) -> np.ndarray:
+    def marks(self, codes: Sequence[int]) -> Array:
         return has_code(self.values, [code for code in codes if code in self.codes]) & self.valid
 
-    def code_over(self, city: np.ndarray) -> int | None:
+    def code_over(self, city: Array) -> int | None:
         """The code that nearly all of `city` has on this map, if there is one."""
         counts = count_classes(self.values, city & self.valid)
         return next((c for c, n in counts.items() if n > _NEARLY_ALL * sum(counts.values())), None)
@@ -76,7 +85,7 @@ class _ClassMap:
                 f"and the map has {list_codes(self.codes)}. Give the right code with {option}."
             )
 
-    def land(self, urban: Sequence[int]) -> np.ndarray:
+    def land(self, urban: Sequence[int]) -> Array:
         """The urban cells of an observed map."""
         self.require(urban, "--urban")
         if set(self.codes) <= set(urban) and self.nodata is not None:
@@ -99,21 +108,41 @@ def validate(
     probability: File | None = None,
     mask: File | None = None,
     seed: int = 0,
+    device: str = "auto",
     threads: int | None = None,
 ) -> Validation:
-    """Score the cells with data on the start and observed maps, on the start map's grid.
+    """Score a simulated map on the cells with data on the start and observed maps.
 
-    A cell without data on the simulated map counts as unchanged, so a gap cannot hide a miss.
+    Parameters
+    ----------
+    start, observed, simulated : raster files
+        Maps of classes, read on the start map's grid. A cell without data on the simulated map
+        counts as unchanged, so a gap cannot hide a miss.
+    urban, simulated_urban : class codes
+        The urban codes of the land maps, and of the simulated map if it has its own.
+    earlier, suitability, probability : raster files, optional
+        They add the past-growth rule, the AUC and the Brier score.
+    mask : raster file, optional
+        Cells where it is 0 are treated as having no data.
+    seed : int
+        Decides the rules' ties and the bootstrap's draws.
+    device : "auto", "cpu" or "cuda"
+    threads : int, optional
+
+    Returns
+    -------
+    Validation
     """
-    urban = tuple(np.ravel(urban).tolist())
+    urban, backend = tuple(np.ravel(urban).tolist()), get_backend(device)
     with limit_threads(threads), stage("Reading maps"):
         grid = read_grid(_spec(start))
         check_memory(Path(start), grid, room.VALIDATING)
-        before = _ClassMap(start, grid, _read(mask, grid).values != 0 if mask else None)
-        after = _ClassMap(observed, grid, before.valid)
+        inside = backend.asarray(_read(mask, grid).values != 0) if mask else True
+        before = _ClassMap(start, grid, backend, inside)
+        after = _ClassMap(observed, grid, backend, before.valid)
         scored = after.valid
-        made = _ClassMap(simulated, grid, scored)
-        start_urban, end_urban = before.land(urban) & scored, after.land(urban)
+        made = _ClassMap(simulated, grid, backend, scored)
+        start_urban, end_urban = before.land(urban), after.land(urban)
         if (code := after.code_over(start_urban)) not in (None, *urban):
             raise InputError(
                 f"{observed} has code {code} on nearly all the urban land of {start}; expected "
@@ -121,42 +150,33 @@ def validate(
             )
         codes = tuple(simulated_urban) or _urban_codes(made, start_urban, urban)
         made.require(codes, "--simulated-urban")
-        forecast = _as_forecast(made, codes, start_urban, scored)
         past = None
         if earlier:
-            first = _ClassMap(earlier, grid, scored)
-            past = Earlier(first.land(urban), start_urban, first.valid)
-        ranking = _surface(suitability, grid)
-        chances = _surface(probability, grid, shares=True)
+            first = _ClassMap(earlier, grid, backend, before.valid)
+            past = EarlierPeriod(first.land(urban), start_urban, first.valid)
+        candidate = Candidate(
+            _as_forecast(made, codes, start_urban & scored, scored),
+            backend.asarray(_surface(suitability, grid)) if suitability else None,
+            backend.asarray(_surface(probability, grid, shares=True)) if probability else None,
+        )
 
     with limit_threads(threads), stage("Scoring"):
-        scores = score_forecast(
-            start_urban=start_urban,
-            observed=end_urban,
-            scored=scored,
-            forecast=forecast,
-            suitability=ranking,
-            probability=chances,
-            earlier=past,
-            cell_size=grid.cell_size,
-            seed=seed,
-        )
+        seen = Observation(start_urban, end_urban, scored, past, grid.cell_size)
+        scores = evaluate(seen, {"simulated": candidate}, seed=seed).scores("simulated")
         land_codes = {*before.codes, *after.codes}
         if set(codes) != set(urban) or not len(made.codes) > 2 or {*made.codes} - land_codes:
             return Validation(scores, codes, None, None)
         counts = cross_table(
             start=before.values,
             observed=after.values,
-            simulated=np.where(made.valid, made.values, before.values),
+            simulated=backend.xp.where(made.valid, made.values, before.values),
             where=scored,
         ).counts
         classes = agreement_from_counts(counts.sum(axis=0))
         return Validation(scores, codes, classes, change_agreement_from_counts(counts))
 
 
-def _urban_codes(
-    made: _ClassMap, start_urban: np.ndarray, urban: tuple[int, ...]
-) -> tuple[int, ...]:
+def _urban_codes(made: _ClassMap, start_urban: Array, urban: tuple[int, ...]) -> tuple[int, ...]:
     """The land maps' codes, or 1 on a map of 0 and 1 whose 1 covers the old city."""
     code = made.code_over(start_urban)
     if code == 1 and set(made.codes) <= {0, 1}:
@@ -173,26 +193,24 @@ def _urban_codes(
 
 
 def _as_forecast(
-    made: _ClassMap, codes: tuple[int, ...], start_urban: np.ndarray, scored: np.ndarray
-) -> np.ndarray:
-    forecast, gaps = made.marks(codes), scored > made.valid
+    made: _ClassMap, codes: tuple[int, ...], start_urban: Array, scored: Array
+) -> Array:
+    forecast, gaps = made.marks(codes), scored & ~made.valid
     if gaps.any():
         forecast |= start_urban & gaps
         note(
-            f"{made.path.name} has no data on {np.count_nonzero(gaps):,} scored cells; they count "
+            f"{made.path.name} has no data on {count_cells(gaps):,} scored cells; they count "
             f"as unchanged. Use --mask to score a smaller area."
         )
     if not (forecast & start_urban).any():
         note(f"{made.path.name} marks new urban land only, so the start map's is added to it.")
         return forecast | start_urban
-    if lost := np.count_nonzero(start_urban > forecast):
+    if lost := count_cells(start_urban & ~forecast):
         note(f"{made.path.name} loses {lost:,} cells that were urban at the start.")
     return forecast
 
 
-def _surface(path: File | None, grid: Grid, *, shares: bool = False) -> np.ndarray | None:
-    if path is None:
-        return None
+def _surface(path: File, grid: Grid, *, shares: bool = False) -> Array:
     layer = _read(path, grid, continuous=True)
     values = layer.values.astype(np.float32, copy=False)
     if shares and not 0 <= values.min() <= values.max() <= 1:

@@ -13,7 +13,7 @@ def test_agrees_with_scikit_learn():
     truth, where = rng.random((2, 200_000)) < [probability * 0.7 + 0.05, np.full(200_000, 0.9)]
     found = calibration(probability=probability, truth=truth, where=where)
     brier = brier_score_loss(truth[where], probability[where])
-    share, mean = calibration_curve(truth[where], probability[where], n_bins=10)
+    share, mean = calibration_curve(truth[where], probability[where], n_bins=10, strategy="uniform")
     assert (found.brier, found.brier_skill) == pytest.approx(
         (brier, 1 - brier / truth[where].var())
     )

@@ -7,12 +7,11 @@ from scipy import ndimage
 from sklearn import metrics
 
 from gsvm_gpu.backends.cpu.threads import limit_threads
-from gsvm_gpu.pipeline.rules import past_growth_rate
+from gsvm_gpu.pipeline.rules import past_growth_rate, simple_rules
 from gsvm_gpu.workflows.scoring import (
     Earlier,
     best_cells,
     score_forecast,
-    simple_rules,
 )
 from tests.workflows.made_up_forecast import made_up_forecast
 
