@@ -23,7 +23,7 @@ class Amounts:
 
     keys: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
     """Rising, distinct values of (zone * steps + step) << COUNT_BITS | the running total."""
-    weights: NDArray[np.number] = field(default_factory=lambda: np.empty(0))
+    weights: NDArray[np.integer | np.floating] = field(default_factory=lambda: np.empty(0))
     """In how many runs each occurs. When settings are pooled, in what share of their runs."""
 
     def add(self, keys: NDArray[np.int64], weights: NDArray[np.number]) -> None:

@@ -70,7 +70,7 @@ def _empty_run(world: MooreWorld) -> _Run:
     return _Run(
         simd.aligned_zeros(len(world.state), np.uint8),
         simd.aligned_zeros(len(world.state) // SEGMENT + LANES, np.float32),
-        np.empty(len(world.state) // SEGMENT, np.uint32),
+        np.empty(len(world.state) // SEGMENT + LANES, np.uint32),
         np.empty(len(scores), np.uint32),
         scores,
         scores.view(np.uint32),
@@ -81,7 +81,7 @@ def _empty_run(world: MooreWorld) -> _Run:
 def grow(world: MooreWorld, quotas: NDArray[np.int64], first_run: int) -> Growth:
     runs, steps, _ = quotas.shape
     most = min(int(quotas.sum(axis=(1, 2)).max(initial=0)), world.open_cells)
-    growth = Growth(np.empty((runs, most), np.uint32), np.empty((runs, steps), np.int64))
+    growth = Growth(np.empty((runs, most + LANES), np.uint32), np.empty((runs, steps), np.int64))
     if not growth.ends.size:
         return growth
     first = _empty_run(world)
@@ -161,7 +161,7 @@ def _score(
     for group in range(start, stop, max(stride, LANES)):
         in_reach = load(run.peaks, group) >= floor
         in_reach &= simd.counting(0) < min(lanes, stop - group)
-        simd.store_packed(run.segments, live, (simd.counting(group), in_reach))
+        simd.store_packed_loosely(run.segments, live, (simd.counting(group), in_reach))
         live += simd.count(in_reach)
     for at in range(live):
         coming = item(run.segments, min(at + _AHEAD, live - 1)) * SEGMENT
@@ -179,8 +179,8 @@ def _score(
         hopeful = bases * noise >= floor
         if zoned:
             hopeful &= load(world.zone, first) == attempt.zone
-        simd.store_packed(run.cells, listed, (simd.counting(first), hopeful))
-        simd.store_packed(run.scores, listed, (bases, hopeful))
+        simd.store_packed_loosely(run.cells, listed, (simd.counting(first), hopeful))
+        simd.store_packed_loosely(run.scores, listed, (bases, hopeful))
         listed += simd.count(hopeful)
         # In small batches, so that the lists stay in the cache and hold little but survivors.
         if listed - kept > _BATCH - LANES or at == live - 1:
@@ -265,7 +265,7 @@ def _pick(
         cut, clean = _cut(run.keys, listed, wanted - taken)
         for at in range(0, listed, LANES):
             chosen = load(run.keys, at) > cut - clean
-            simd.store_packed(picks, taken, (load(run.cells, at), chosen))
+            simd.store_packed_loosely(picks, taken, (load(run.cells, at), chosen))
             taken += simd.count(chosen)
         if clean:
             break

@@ -21,6 +21,8 @@ from numpy.typing import DTypeLike, NDArray
 LANES = 16
 _ALIGNMENT = 64
 _I32 = ir.IntType(32)
+_HALF = LANES // 2
+_HALF_WORDS = ir.VectorType(_I32, _HALF)
 _MASK_BITS = ir.IntType(LANES)
 
 Vector = Any
@@ -97,6 +99,23 @@ class _Call:
         index = self.context.cast(self.builder, offset, self.types[1], types.intp)
         return self.builder.gep(data, [index], inbounds=True)
 
+    def needs_halves(self, value: Any) -> bool:
+        """With AVX2 alone, LLVM permutes 16 words one by one, where two instructions would do."""
+        features = self.context.codegen().magic_tuple()[2].split(",")
+        is_word = value.type.element in (_I32, ir.FloatType())
+        return is_word and "+avx2" in features and "+avx512f" not in features
+
+    def halves(self, value: Any) -> list[Any]:
+        starts = (_HALF_WORDS(list(range(start, start + _HALF))) for start in (0, _HALF))
+        return [self.builder.shuffle_vector(value, value, each) for each in starts]
+
+    def permute(self, half: Any, places: Any) -> Any:
+        """half[places % 8], in AVX2."""
+        words = self.builder.bitcast(half, _HALF_WORDS)
+        return self.builder.bitcast(
+            self.llvm("x86.avx2.permd", words.type, words, places), half.type
+        )
+
     def llvm(self, name: str, result: Any, *values: Any, **flags: Any) -> Any:
         """Call an LLVM intrinsic; {} in `name` stands for the type of the first vector."""
         lane = next(v.type for v in values if isinstance(v.type, ir.VectorType)).element
@@ -148,6 +167,28 @@ def store_packed(call: _Call, array: Any, offset: Any, value_and_mask: Any) -> N
     """Store the lanes that the mask marks side by side, and nothing after them."""
     value, mask = cgutils.unpack_tuple(call.builder, value_and_mask)
     call.llvm("masked.compressstore.{}", ir.VoidType(), value, call.pointer(array, offset), mask)
+
+
+# For each mask of eight lanes, the marked lanes and then the others.
+_MARKED_FIRST = np.argsort(~np.arange(256)[:, None] >> np.arange(_HALF) & 1, kind="stable")
+
+
+@_operation(lambda *_: types.none)
+def store_packed_loosely(call: _Call, array: Any, offset: Any, value_and_mask: Any) -> None:
+    """Store the lanes that the mask marks side by side. The rest of 16 places may get anything."""
+    builder, (value, mask) = call.builder, cgutils.unpack_tuple(call.builder, value_and_mask)
+    address = call.pointer(array, offset)
+    if not call.needs_halves(value):
+        call.llvm("masked.compressstore.{}", ir.VoidType(), value, address, mask)
+        return
+    table = ir.ArrayType(_I32, _MARKED_FIRST.size)(_MARKED_FIRST.ravel().tolist())
+    table = call.context.insert_unique_const(builder.module, "marked_first", table)
+    table = builder.bitcast(table, _HALF_WORDS.as_pointer())
+    for values, marks in zip(call.halves(value), call.halves(mask), strict=True):
+        marks = builder.zext(builder.bitcast(marks, ir.IntType(_HALF)), cgutils.intp_t)
+        packed = call.permute(values, builder.load(builder.gep(table, [marks]), align=4))
+        builder.store(packed, builder.bitcast(address, packed.type.as_pointer()), align=1)
+        address = builder.gep(address, [builder.ctpop(marks)])
 
 
 @_operation(lambda array, _: VectorType(array.dtype))
@@ -254,6 +295,14 @@ def look_up(call: _Call, table: Any, places: Any) -> Any:
     """table[places % 16]. LLVM folds this into one permutation where the processor has it."""
     builder, words = call.builder, ir.VectorType(_I32, LANES)
     places = builder.and_(builder.zext(places, words), words([LANES - 1] * LANES))
+    if call.needs_halves(table):
+        found = []
+        for half in call.halves(places):
+            is_low = builder.icmp_signed("<", half, _HALF_WORDS([_HALF] * _HALF))
+            found.append(
+                builder.select(is_low, *(call.permute(t, half) for t in call.halves(table)))
+            )
+        return builder.shuffle_vector(*found, words(list(range(LANES))))
     found = table
     for lane in map(_I32, range(LANES)):
         value = builder.extract_element(table, builder.extract_element(places, lane))

@@ -1,11 +1,10 @@
 """The Moore automaton's kernels, through their launchers, against the CPU."""
 
 import numpy as np
-import pytest
 
 from gsvm_gpu.backends import Backend, is_on_gpu, to_host
 from gsvm_gpu.growth.ensemble import Reference
-from gsvm_gpu.growth.moore import MooreAutomaton, MooreRule
+from gsvm_gpu.growth.moore import MooreAutomaton
 from tests.samples import town
 
 
