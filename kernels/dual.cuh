@@ -7,7 +7,7 @@ constexpr int WARPS = THREADS / WARP;
 
 __device__ inline real infinity() { return __uint_as_float(0x7f800000u); }
 
-struct Variable {
+struct __align__(16) Variable {
     real beta, lower, upper, slope;
 
     __device__ void place(real signed_weight, real start) {
@@ -43,8 +43,11 @@ __device__ inline int best_lane(real merit) {
 
 // Call after the barrier that follows each warp's nomination.
 __device__ inline int best_warp(const Choice* nominees) {
-    if (WARPS == 1) return 0;
-    return best_lane(lane_index() < WARPS ? nominees[lane_index()].merit : -infinity());
+    int best = 0;
+#pragma unroll
+    for (int warp = 1; warp < WARPS; ++warp)
+        if (nominees[warp].merit > nominees[best].merit) best = warp;
+    return best;
 }
 
 __device__ inline void nominate(Choice& choice, const Slot& slot, real merit, real room, real apart) {

@@ -1,5 +1,6 @@
 // Nearest sites in map space: the twin of backends/cpu/neighbours.py, which explains the method.
-// Needs given (the type of X), FEATURES, THREADS, SPAN, SLACK and MAX_HALVINGS.
+// Needs given (the type of X), FEATURES, THREADS, SPAN, SLACK, MAX_HALVINGS, FARTHEST_PLACE and
+// LEAST_SQUARED.
 
 // Unfused, so that equal distances are equal on every device.
 __device__ inline double squared_distance(double2 a, double2 b) {
@@ -93,11 +94,11 @@ extern "C" __global__ void curve_keys(const double2* places, i64 count, const do
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 8)
-nearest_others(const double2* sites, int site_count, int count, int* lists, double* listed_squares,
-               int* nearest, double* squares) {
+nearest_others(const double2* sites, int site_count, int start, int stop, int count, int* lists,
+               double* listed_squares, int* nearest, double* squares) {
     const Shortlist all = {nullptr, site_count};
     double* squared = listed_squares + (i64)blockIdx.x * site_count;
-    for (int me = blockIdx.x; me < site_count; me += gridDim.x) {
+    for (int me = start + blockIdx.x; me < stop; me += gridDim.x) {
         Disc disc = {sites[me], 0};
         disc.measure(sites, all, count + 1);
         const Shortlist near = disc.keep(sites, all, 0, lists + (i64)blockIdx.x * site_count);
@@ -146,14 +147,21 @@ __device__ inline double kth_smallest(const double2* sites, Shortlist list, doub
     return low;
 }
 
-struct __align__(16) Plane {
-    float slope[FEATURES], offset;
+// A row of LocalModels.table.
+struct __align__(16) Model {
+    float2 place, rest;
+    float offset, slope[FEATURES];
 };
+
+__device__ inline void split(double value, float& rounded, float& rest) {
+    value = max(-FARTHEST_PLACE, min(value, FARTHEST_PLACE));
+    rounded = value, rest = value - rounded;
+}
 
 extern "C" __global__ void __launch_bounds__(THREADS, 8)
 average_models(const given* X, const double2* places, const i64* order, i64 cells,
-               const double2* sites, int site_count, const Plane* planes, const double* centre,
-               int count, int* lists, float* means) {
+               const double2* sites, int site_count, const Model* models, const double* centre,
+               const double* origin, double scale, int count, int* lists, float* means) {
     const Shortlist all = {nullptr, site_count};
     int* room = lists + (i64)blockIdx.x * 3 * site_count;
     for (i64 span = (i64)blockIdx.x * SPAN; span < cells; span += (i64)gridDim.x * SPAN) {
@@ -177,22 +185,29 @@ average_models(const given* X, const double2* places, const i64* order, i64 cell
             const double limit =
                 kth_smallest(sites, doubtful, place, count - (near.length - doubtful.length), ties);
 
-            const float unit = 1 / max(limit, 1e-30);
+            float2 here, rest;
+            split((place.x - origin[0]) * scale, here.x, rest.x);
+            split((place.y - origin[1]) * scale, here.y, rest.y);
             float total = 0, total_weight = 0;
-#pragma unroll 2
-            for (int at = 0; at < near.length; ++at) {
+            // Only doubtful sites need float64, which is slow on most GPUs.
+            for (int at = 0, doubt = 0; at < near.length; ++at) {
                 const int site = near.sites[at];
-                const double squared = squared_distance(sites[site], place);
-                const bool counts = squared < limit || (squared == limit && ties-- > 0);
-                const Plane plane = planes[site];
-                float power = plane.offset;
+                bool counts = true;
+                if (doubt < doubtful.length && site == doubtful.sites[doubt]) {
+                    const double squared = squared_distance(sites[site], place);
+                    counts = squared < limit || (squared == limit && ties-- > 0);
+                    ++doubt;
+                }
+                const Model model = models[site];
+                float power = model.offset;
 #pragma unroll
                 for (int feature = 0; feature < FEATURES; ++feature)
-                    power += plane.slope[feature] * x[feature];
+                    power += model.slope[feature] * x[feature];
                 const float odds = 1 + power_of_two(min(power, 40.0f));
-                // At d = 0 the weight is 1e18 times the farthest model's, and the others vanish.
-                const float distance = float(squared) * unit + 1e-18f;
-                const float weighted = counts ? quick_divide(1.0f, distance * odds) : 0;
+                const float across = (here.x - model.place.x) + (rest.x - model.rest.x);
+                const float up = (here.y - model.place.y) + (rest.y - model.rest.y);
+                const float squared = across * across + up * up + LEAST_SQUARED;
+                const float weighted = counts ? quick_divide(1.0f, squared * odds) : 0;
                 total += weighted;
                 total_weight += weighted * odds;
             }

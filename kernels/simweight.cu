@@ -71,12 +71,12 @@ __device__ inline float kth_smallest(const float* values, int length, int k, flo
     return high;
 }
 
-extern "C" __global__ void __launch_bounds__(WARPS * WARP, 8)
+extern "C" __global__ void __launch_bounds__(WARPS * WARP, 6)
 memberships(const given* __restrict__ X, i64 cells, int features, const int* __restrict__ columns,
             const double* __restrict__ centre, const double* __restrict__ scale,
             const float* __restrict__ stretch, const float* __restrict__ points,
             const float* __restrict__ tags, const float* __restrict__ boxes, int leaves, int count,
-            int leave_out, float* lists, float* found) {
+            int first_own_tag, float* lists, float* found) {
     __shared__ Axis cell_of_warp[WARPS][DRIVERS];
     Axis* x = cell_of_warp[warp_index()];
     const int lane = lane_index(), worker = blockIdx.x * WARPS + warp_index();
@@ -88,7 +88,7 @@ memberships(const given* __restrict__ X, i64 cells, int features, const int* __r
                 const double z = (X[cell * features + columns[driver]] - centre[driver]) * scale[driver];
                 x[driver] = {float(fabs(z) < FARTHEST ? z : FARTHEST), stretch[driver]};
             }
-            const float own = leave_out ? cell + 1 : 0;
+            const float own = first_own_tag ? first_own_tag + cell : 0;
 
             Gathered near = {room, room + leaves * WARP, 0};
             float reach = max(limit * HEADROOM, LEAST_REACH);

@@ -7,4 +7,4 @@ def scikit_learn_fits(problems, Cs, solver):
     for X, y, weights in problems:
         model = LogisticRegression(solver=solver, warm_start=True)
         for C in Cs:
-            model.set_params(C=C).fit(X, y, sample_weight=weights)
+            model.set_params(alpha=1 / C).fit(X, y, sample_weight=weights)

@@ -20,7 +20,8 @@ def doctor(device: Device = DeviceName.auto) -> None:
     print(", ".join(f"{name} {version}" for name, version in versions().items()))
     print(f"CPU: {Backend('cpu').description}")
     print(f"GPU: {f'none. {obstacle}' if obstacle else Backend('cuda').description}")
-    print(f"The final global fit is by {backend.svm.final_svc(0).__module__.split('.')[0]}.")
+    solver = backend.svm.final_svc(0) or Backend
+    print(f"The final global fit is by {solver.__module__.split('.')[0]}.")
     with showing_progress():
         checks = list(self_test(backend.name))
     for check in checks:

@@ -141,10 +141,14 @@ def accuracy_for(tol: float, max_iter: int, scale: float) -> Accuracy:
     return Accuracy(float(tol), int(max_iter), np.float32 if single else np.float64)
 
 
-def logistic(backend: Backend, sigmoids: Array, margins: Array) -> Array:
-    """1 / (1 + exp(A f + B)), with A and B on the last axis of `sigmoids`."""
-    power = sigmoids[..., 0] * margins + sigmoids[..., 1]
-    return 1 / (1 + backend.xp.exp(backend.xp.minimum(power, 80)))
+def logistic(backend: Backend, A: Array, B: Array, margins: Array) -> Array:
+    """Platt's probability 1 / (1 + exp(A f + B)) of the decision values f."""
+    return 1 / (1 + backend.xp.exp(backend.xp.minimum(A * margins + B, 80)))
+
+
+def middle_values(table: Floats) -> Floats:
+    """Each column's lower median. Less that, whole numbers stay whole and dummies are mostly 0."""
+    return np.quantile(table, 0.5, axis=0, method="lower") if len(table) else table.sum(axis=0)
 
 
 def warn_if_capped(capped: int, fits: int, max_iter: int) -> None:

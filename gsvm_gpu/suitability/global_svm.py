@@ -1,12 +1,13 @@
 """One RBF SVM for the whole region."""
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from sklearn.utils.validation import check_is_fitted
 
 from gsvm_gpu.backends import Array, Backend, get_backend, to_host
-from gsvm_gpu.backends.protocol.svm import Accuracy, RbfModel, kernel_scale
+from gsvm_gpu.backends.protocol.svm import Accuracy, FoldFits, RbfModel, kernel_scale
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.suitability.estimator import (
     Choices,
@@ -17,14 +18,18 @@ from gsvm_gpu.suitability.estimator import (
     choices,
     like,
     logistic,
+    middle_values,
     search_results,
     warn_if_capped,
 )
+from gsvm_gpu.suitability.prepared import prepared
 
 DEFAULT_C = (0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0)
 DEFAULT_GAMMA = (0.5, 2.0, 8.0, 32.0, 128.0)
 DEFAULT_MAX_ITER = 10_000_000
-_MAX_EXPANDED = 160
+_MAX_EXPANDED_LENGTH = 40
+_MAX_EXPANDED_TERM = 160
+_MAX_PROBABILITY_ERROR = 1e-4
 
 
 class CrossValidation(NamedTuple):
@@ -49,18 +54,30 @@ def cross_validate(
     A Platt sigmoid is fitted to the out-of-fold decision values, and the score is the weighted
     residual sum of squares of its probabilities.
     """
-    points = backend.asarray((X - X.mean(axis=0)).T * scales[..., None], accuracy.real)
+    fits = _solve_folds(backend, X, signed_weights, fold, scales, C, accuracy)
+    warn_if_capped(int((fits.steps >= accuracy.max_iter).sum()), fits.steps.size, accuracy.max_iter)
     signed = backend.asarray(signed_weights, accuracy.real)
-    fits = backend.svm.solve_folds(
-        points, signed, backend.asarray(fold), backend.asarray(C), accuracy
-    )
-    warn_if_capped(int(fits.capped.sum()), fits.capped.size, accuracy.max_iter)
     margins = fits.margins.reshape(1, -1, len(X))
     sigmoids = backend.svm.fit_sigmoids(margins, signed[None], accuracy.tol)
     sigmoids = sigmoids.reshape(len(scales), len(C), 2)
-    probabilities = logistic(backend, sigmoids[:, :, None], fits.margins)
+    probabilities = logistic(backend, sigmoids[..., :1], sigmoids[..., 1:], fits.margins)
     rss = (abs(signed) * ((signed > 0) - probabilities) ** 2).sum(axis=2)
     return CrossValidation(to_host(rss), to_host(sigmoids), probabilities)
+
+
+def _solve_folds(
+    backend: Backend,
+    X: Floats,
+    signed_weights: Floats,
+    fold: NDArray[np.int32],
+    scales: Floats,
+    C: Floats,
+    accuracy: Accuracy,
+) -> FoldFits:
+    points = backend.asarray((X - X.mean(axis=0)).T) * backend.asarray(scales[..., None])
+    points, signed = (backend.asarray(each, accuracy.real) for each in (points, signed_weights))
+    fold, C = backend.asarray(fold), backend.asarray(C)
+    return backend.svm.solve_folds(points, signed, fold, C, accuracy)
 
 
 class GlobalSVM(GrowthClassifier):
@@ -118,6 +135,8 @@ class GlobalSVM(GrowthClassifier):
         weights = _check_weights(sample_weight, signs)
         accuracy = accuracy_for(self.tol, self.max_iter, C[-1] * weights.max())
         fold = assign_folds(signs, self.cv, self.random_state, groups)
+        used = np.flatnonzero(weights)
+        SVC = backend.svm.final_svc(len(used))
         scales = kernel_scale(gamma)[:, None]
         found = cross_validate(backend, X, signs * weights, fold, scales, C, accuracy)
         best = np.unravel_index(found.rss.argmin(), found.rss.shape)
@@ -126,49 +145,84 @@ class GlobalSVM(GrowthClassifier):
         self.sigmoid_ = found.sigmoids[best]
         self.cv_probability_ = to_host(found.probabilities[best])
 
-        # scikit-learn numbers the support vectors among the samples that have weight.
-        used = np.flatnonzero(weights)
-        final = backend.svm.final_svc(len(used))(C=self.C_, gamma=self.gamma_, tol=self.tol)
-        final.fit(X[used], signs[used], sample_weight=weights[used])
-        self.support_ = used[to_host(final.support_)]
+        support = self._fit_final(backend, SVC, X[used], (signs * weights)[used])
+        self.support_ = used[support]
         self.support_vectors_ = X[self.support_]
-        self.dual_coef_ = to_host(final.dual_coef_).reshape(1, -1)
-        self.intercept_ = to_host(final.intercept_).reshape(1)
-        self.n_iter_ = final.n_iter_
         return self
+
+    def _fit_final(self, backend: Backend, SVC: type | None, X: Floats, signed: Floats) -> Array:
+        """Fit to all samples, with a library's `SVC` or our solver. Returns the support's rows."""
+        if SVC:
+            X, signs, weights = map(backend.asarray, (X, np.sign(signed), abs(signed)))
+            final = SVC(C=self.C_, gamma=self.gamma_, tol=self.tol)
+            final.fit(X, signs, sample_weight=weights)
+            support = to_host(final.support_)
+            found = final.dual_coef_, final.intercept_, final.n_iter_
+        else:
+            # One fit is cheap, so it goes well past `tol`, to stay within libsvm's own error.
+            accuracy = Accuracy(self.tol / 10, 2**62, np.float64)
+            fold, scales = np.full(len(X), -1, np.int32), kernel_scale([[self.gamma_]])
+            fits = _solve_folds(backend, X, signed, fold, scales, np.array([self.C_]), accuracy)
+            beta = to_host(fits.beta).ravel()
+            support = np.concatenate([np.flatnonzero(beta < 0), np.flatnonzero(beta > 0)])
+            found = self.C_ * beta[support], fits.intercepts, fits.steps
+        coefficients, self.intercept_, self.n_iter_ = (to_host(each).ravel() for each in found)
+        self.dual_coef_ = coefficients[None]
+        return support
 
     def decision_function(self, X: Array) -> Array:
         """The SVM's decision values, positive for the second class."""
         backend = get_backend(self.device)
-        margins = self._margins(backend, self._features(backend, X))
+        model = prepared(self, _rbf_model, backend, *self._expansion())
+        margins = backend.svm.rbf_margins(self._features(backend, X), model)
         return like(X, margins.astype(np.float64))
 
     def growth_probability(self, backend: Backend, X: Array, coords: Array | None) -> Array:
-        margins = self._margins(backend, X)
-        return logistic(backend, backend.asarray(self.sigmoid_, margins.dtype), margins)
+        model = prepared(self, _short_rbf_model, backend, self.sigmoid_, *self._expansion())
+        margins = backend.svm.rbf_margins(X, model)
+        A, B = self.sigmoid_.tolist()
+        return logistic(backend, A, B, margins)
 
-    def _margins(self, backend: Backend, X: Array) -> Array:
-        weights = self.dual_coef_[0]
-        real = accuracy_for(self.tol, 1, np.abs(weights).max(initial=0)).real
-        # With the signs mixed, partial sums stay small and float32 keeps its digits.
-        order = np.random.default_rng(0).permutation(len(weights))
-        centre = self.support_vectors_.sum(axis=0) / max(1, len(weights))
-        scale = float(kernel_scale(self.gamma_))
-        vectors, weights = (self.support_vectors_[order] - centre) * scale, weights[order]
-        # Expanding the squared distance is quicker, but loses digits as the vectors grow.
-        lengths = (vectors**2).sum(axis=1)
-        expanded = bool((lengths * np.maximum(np.abs(weights), 4) <= _MAX_EXPANDED).all())
-        if expanded:
-            vectors, weights = 2 * vectors, weights * 2**-lengths
-        model = RbfModel(
-            backend.asarray(vectors, real),
-            backend.asarray(weights, real),
-            backend.asarray(centre),
-            scale,
-            float(self.intercept_[0]),
-            expanded,
-        )
-        return backend.svm.rbf_margins(X, model)
+    def _expansion(self) -> tuple[Floats, Floats, float, float, float]:
+        check_is_fitted(self)
+        return self.support_vectors_, self.dual_coef_[0], self.intercept_[0], self.gamma_, self.tol
+
+
+def _short_rbf_model(backend: Backend, sigmoid: Floats, *expansion: Any) -> RbfModel:
+    # A sigmoid's slope is at most |A| / 4.
+    error = 4 * _MAX_PROBABILITY_ERROR / max(abs(sigmoid[0]), 1)
+    return _rbf_model(backend, *expansion, error=error)
+
+
+def _rbf_model(
+    backend: Backend,
+    support: Floats,
+    weights: Floats,
+    intercept: float,
+    gamma: float,
+    tol: float,
+    *,
+    error: float = 0,
+) -> RbfModel:
+    """An SVM on the device. In float32 it may be shortened, with decision values within `error`."""
+    real = accuracy_for(tol, 1, np.abs(weights).max(initial=0)).real
+    centre, scale = middle_values(support), float(kernel_scale(gamma))
+    # With the signs mixed, partial sums stay small and float32 keeps its digits.
+    order = np.random.default_rng(0).permutation(len(weights))
+    vectors, weights = (support[order] - centre) * scale, weights[order]
+    # Expanding the squared distance is quicker, but loses digits as the vectors grow.
+    lengths = (vectors**2).sum(axis=1)
+    may_expand = bool((lengths <= _MAX_EXPANDED_LENGTH).all())
+    expanded = may_expand and bool((lengths * np.abs(weights) <= _MAX_EXPANDED_TERM).all())
+    if error and real is np.float32:
+        rounding = np.finfo(real).eps * (1 + may_expand * lengths / 4)
+        if short := backend.svm.shorten_rbf(vectors, weights, rounding, error):
+            kept, weights = short
+            vectors, lengths, expanded = vectors[kept], lengths[kept], may_expand
+    if expanded:
+        vectors, weights = 2 * vectors, weights * 2**-lengths
+    on_device = backend.asarray(vectors, real), backend.asarray(weights, real)
+    return RbfModel(*on_device, backend.asarray(centre), scale, float(intercept), expanded)
 
 
 def _check_weights(sample_weight: Array | None, signs: Floats) -> Floats:

@@ -10,11 +10,14 @@ from gsvm_gpu.suitability.estimator import (
     Choices,
     Floats,
     GrowthClassifier,
+    check_coords,
     choices,
     logistic,
+    middle_values,
     search_results,
 )
-from gsvm_gpu.suitability.neighbourhoods import Neighbourhoods, average_models
+from gsvm_gpu.suitability.neighbourhoods import Neighbourhoods, models_on
+from gsvm_gpu.suitability.prepared import prepared
 
 
 class Models(NamedTuple):
@@ -56,7 +59,7 @@ class LocalClassifier(GrowthClassifier):
         if self.n_models is not None:
             choices("n_models", self.n_models, whole=True)
         around = Neighbourhoods(backend, coords, signs, self.bandwidth)
-        self.coords_, self.centre_ = np.array(to_host(around.sites)), X.mean(axis=0)
+        self.coords_, self.centre_ = np.array(to_host(around.sites)), middle_values(X)
         on_device = backend.asarray(X - self.centre_, solver.real), backend.asarray(C)
         grew, each = backend.asarray(signs > 0), backend.xp.arange(len(X))
 
@@ -85,14 +88,11 @@ class LocalClassifier(GrowthClassifier):
         return np.column_stack([self.coef_, self.intercept_])
 
     def growth_probability(self, backend: Backend, X: Array, coords: Array | None) -> Array:
-        return average_models(
-            backend,
-            X,
-            coords,
-            sites=self.coords_,
-            logits=self._logits(),
-            centre=self.centre_,
-            count=self.n_models_,
+        if coords is None:
+            check_coords(backend, coords, len(X))
+        fitted = self.coords_, self._logits(), self.centre_, self.n_models_
+        return backend.neighbours.average_models(
+            X, coords, prepared(self, models_on, backend, *fitted)
         )
 
 
@@ -105,5 +105,7 @@ def _fit_all(
     for rows, nearest, weights in around.batches(bandwidth, solver.real, size):
         models = solver.solve(X, nearest, weights, C)
         own = (models.planes[..., :-1] * X[rows, None]).sum(axis=2) + models.planes[..., -1]
-        batches.append((logistic(backend, models.sigmoids, own), *models))
+        batches.append(
+            (logistic(backend, models.sigmoids[..., 0], models.sigmoids[..., 1], own), *models)
+        )
     return [backend.xp.concatenate(parts) for parts in zip(*batches, strict=True)]

@@ -7,9 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gsvm_gpu.backends import Array, Backend
+from gsvm_gpu.backends.protocol.neighbours import EAST_REST, OFFSET, SLOPES, LocalModels
 from gsvm_gpu.backends.protocol.svm import MAX_NEIGHBOURS
 from gsvm_gpu.errors import InputError
-from gsvm_gpu.suitability.estimator import Choices, Floats, check_coords, choices
+from gsvm_gpu.suitability.estimator import Choices, Floats, check_coords, choices, middle_values
 
 DEFAULT_BANDWIDTH = (20, 40, 80, 160, 320)
 _MAX_PAIRS = 400_000_000
@@ -59,26 +60,17 @@ class Neighbourhoods:
             yield rows, nearest, weights
 
 
-def average_models(
-    backend: Backend,
-    X: Array,
-    coords: Array | None,
-    *,
-    sites: Floats,
-    logits: Floats,
-    centre: Floats,
-    count: int,
-) -> Array:
-    """The 1/d^2 mean of the nearest models' 1 / (1 + exp(-logits . (x, 1)))."""
-    if coords is None:
-        check_coords(backend, coords, len(X))
-    planes = logits.copy()
-    planes[:, -1] += logits[:, :-1] @ centre
-    return backend.neighbours.average_models(
-        X,
-        coords,
-        backend.asarray(sites),
-        backend.asarray(planes * -math.log2(math.e), np.float32),
-        backend.asarray(centre),
-        min(count, len(sites)),
-    )
+def models_on(
+    backend: Backend, sites: Floats, logits: Floats, centre: Floats, count: int
+) -> LocalModels:
+    """Models with the log odds logits . (x, 1), of which a cell averages the `count` nearest."""
+    origin, features = middle_values(sites), len(centre)
+    scale = 2.0 ** -math.frexp(abs(sites - origin).max())[1]
+    places, powers = (sites - origin) * scale, logits * -math.log2(math.e)
+    table = np.zeros((len(sites), 4 * math.ceil((SLOPES + features) / 4)), np.float32)
+    table[:, :EAST_REST] = places
+    table[:, EAST_REST:OFFSET] = places - table[:, :EAST_REST]
+    table[:, OFFSET] = powers[:, -1] + (powers[:, :-1] * centre).sum(axis=1)
+    table[:, SLOPES : SLOPES + features] = powers[:, :-1]
+    sites, table, centre, origin = map(backend.asarray, (sites, table, centre, origin))
+    return LocalModels(sites, table, centre, origin, scale, min(count, len(sites)))

@@ -13,8 +13,10 @@ from gsvm_gpu.suitability.estimator import (
     Floats,
     GrowthClassifier,
     choices,
+    middle_values,
     search_results,
 )
+from gsvm_gpu.suitability.prepared import prepared
 from gsvm_gpu.validation.roc import auc
 
 
@@ -63,7 +65,7 @@ class SimWeight(GrowthClassifier):
         weights = self.relevance_ if self.relevance_.any() else varies
         self._leaves = arrange_samples(X, signs, weights / spread)
 
-        samples, leaves = backend.asarray(X), self._leaves_on(backend)
+        samples, leaves = backend.asarray(X), prepared(self, _leaves_on, backend, *self._leaves)
         areas = np.empty(len(counts))
         for at, count in enumerate(counts.tolist()):
             found = backend.simweight.memberships(samples, leaves, min(count, len(X) - 1), True)
@@ -75,20 +77,21 @@ class SimWeight(GrowthClassifier):
         return self
 
     def growth_probability(self, backend: Backend, X: Array, coords: Array | None) -> Array:
-        return backend.simweight.memberships(X, self._leaves_on(backend), self.n_neighbors_, False)
+        leaves = prepared(self, _leaves_on, backend, *self._leaves)
+        return backend.simweight.memberships(X, leaves, self.n_neighbors_, False)
 
-    def _leaves_on(self, backend: Backend) -> Leaves:
-        copies = Leaves(*(backend.aligned_zeros(part.shape, part.dtype) for part in self._leaves))
-        for copy, part in zip(copies, self._leaves, strict=True):
-            copy[...] = backend.asarray(part)
-        return copies
+
+def _leaves_on(backend: Backend, *parts: Array) -> Leaves:
+    copies = Leaves(*(backend.aligned_zeros(part.shape, part.dtype) for part in parts))
+    for copy, part in zip(copies, parts, strict=True):
+        copy[...] = backend.asarray(part)
+    return copies
 
 
 def arrange_samples(X: Floats, signs: Floats, scale: Floats) -> Leaves:
     """Samples in leaves, on the host. Features with a `scale` of 0 are left out, save one."""
     columns = np.flatnonzero(scale) if scale.any() else np.zeros(1, np.intp)
-    # One of the values, so that whole numbers stay whole.
-    centre = np.quantile(X[:, columns], 0.5, axis=0, method="lower")
+    centre = middle_values(X[:, columns])
     stretch, exponent = np.frexp(scale[columns])
     stretch, power = stretch.astype(np.float32), np.ldexp(1.0, exponent)
     scaled = ((X[:, columns] - centre) * power).astype(np.float32)

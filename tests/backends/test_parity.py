@@ -6,8 +6,10 @@ import pytest
 from gsvm_gpu import LGSVM
 from gsvm_gpu.backends import is_on_gpu, to_host
 from gsvm_gpu.backends.cuda import neighbours
+from gsvm_gpu.backends.protocol.neighbours import LocalModels
 from gsvm_gpu.backends.protocol.svm import Accuracy, RbfModel
 from gsvm_gpu.growth.moore import MooreAutomaton, MooreRule
+from gsvm_gpu.suitability.neighbourhoods import models_on
 from tests import references
 from tests.samples import growth_samples, town
 
@@ -18,8 +20,8 @@ def on_both(cpu, cuda, topic, name, *arguments):
     """What a primitive gives on the CPU and on CUDA, as lists of host arrays."""
 
     def move(backend, value):
-        if isinstance(value, RbfModel):
-            return RbfModel(*(move(backend, part) for part in value))
+        if isinstance(value, RbfModel | LocalModels):
+            return type(value)(*(move(backend, part) for part in value))
         return backend.asarray(value) if isinstance(value, np.ndarray) else value
 
     for backend in (cpu, cuda):
@@ -55,7 +57,8 @@ def test_solve_folds(cpu, cuda, count, accuracy):
         cpu, cuda, "svm", "solve_folds", points, signed, fold, np.array([0.5, 2]), accuracy
     )
     np.testing.assert_allclose(theirs[0], ours[0], atol=20 * accuracy.tol)
-    assert not theirs[1].any()
+    np.testing.assert_allclose(theirs[1], ours[1], atol=20 * accuracy.tol)
+    assert (theirs[2] < accuracy.max_iter).all()
 
 
 def test_very_many_features(cuda):
@@ -115,8 +118,9 @@ def test_nearest_others(cpu, cuda, sites, count, cell_size):
 def test_average_models(cpu, cuda, cells, sites, count, cell_size):
     X, _, places = growth_samples(1300)
     places = places // cell_size
-    planes = np.random.default_rng(0).normal(0, 3, (sites, 5)).astype(np.float32)
-    arguments = X[:cells], places[:cells], places[-sites:], planes, X.mean(axis=0), count
+    logits = np.random.default_rng(0).normal(0, 2, (sites, 5))
+    models = models_on(cpu, places[-sites:], logits, X.mean(axis=0), count)
+    arguments = X[:cells], places[:cells], models
     ours, theirs = on_both(cpu, cuda, "neighbours", "average_models", *arguments)
     np.testing.assert_allclose(theirs[0], ours[0], atol=2e-6)
 

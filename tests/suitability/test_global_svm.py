@@ -1,6 +1,3 @@
-import sys
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 from scipy.special import expit
@@ -9,7 +6,6 @@ from sklearn.svm import SVC
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from gsvm_gpu import GlobalSVM
-from gsvm_gpu.backends.cuda import svm as cuda_svm
 from gsvm_gpu.backends.protocol.svm import Accuracy, kernel_scale
 from gsvm_gpu.suitability.estimator import SolverCapWarning, assign_folds
 from tests import references
@@ -40,7 +36,7 @@ def test_the_batched_solver_equals_libsvm(cpu, count, accuracy, tolerance):
     points = (X.T * kernel_scale(gamma)[:, None, None]).astype(accuracy.real)
     signed = (weights * (2 * y - 1)).astype(accuracy.real)
     fits = cpu.svm.solve_folds(points, signed, fold, C, accuracy)
-    assert not fits.capped.any()
+    assert (fits.steps < accuracy.max_iter).all()
     for (row, column), _ in np.ndenumerate(fits.margins[..., 0]):
         expected = libsvm_out_of_fold(X, y, fold, weights, C=C[column], gamma=gamma[row])
         np.testing.assert_allclose(fits.margins[row, column], expected, atol=tolerance)
@@ -94,16 +90,6 @@ def test_the_iteration_cap_is_reported():
     X, y, _ = growth_samples(200)
     with pytest.warns(SolverCapWarning, match="10 of 10 SVM fits"):
         GlobalSVM(C=1, gamma=1, max_iter=5, device="cpu").fit(X, y)
-
-
-def test_a_broken_cuml_is_left_out(monkeypatch):
-    monkeypatch.setattr(cuda_svm, "find_spec", lambda name: None)
-    assert cuda_svm.final_svc(100) is SVC
-    monkeypatch.setattr(cuda_svm, "find_spec", lambda name: name == "cuml")
-    monkeypatch.setitem(sys.modules, "cuml.svm", SimpleNamespace(SVC=dict))
-    cuda_svm.check_final_fit.cache_clear()
-    assert cuda_svm.final_svc(100) is SVC and "cuML" in cuda_svm.check_final_fit()
-    cuda_svm.check_final_fit.cache_clear()
 
 
 @parametrize_with_checks(

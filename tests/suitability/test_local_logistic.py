@@ -27,7 +27,7 @@ def test_models_equal_scikit_learn(bandwidth, C):
     mixed = np.flatnonzero(np.ptp(y[nearest], axis=1))[::9]
     assert len(mixed) > 10
     for at in mixed:
-        theirs = LogisticRegression(C=model.C_, solver="newton-cholesky", tol=1e-12)
+        theirs = LogisticRegression(alpha=1 / model.C_, solver="newton-cholesky", tol=1e-12)
         theirs.fit(X[nearest[at]], y[nearest[at]], sample_weight=weights[at])
         np.testing.assert_allclose(model.coef_[at], theirs.coef_[0], atol=1e-5)
         np.testing.assert_allclose(model.intercept_[at], theirs.intercept_[0], atol=1e-5)

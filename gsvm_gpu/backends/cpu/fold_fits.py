@@ -44,46 +44,33 @@ def solve_folds(
     points: Reals, signed_weights: Reals, fold: NDArray[np.int32], C: Reals, accuracy: Accuracy
 ) -> FoldFits:
     kernels, features, samples = points.shape
-    folds, real = int(fold.max()) + 1, accuracy.real
+    folds, real = max(int(fold.max()) + 1, 1), accuracy.real
     padded = simd.aligned_zeros((kernels, features, simd.padded(samples)), real)
     padded[..., :samples] = points
     fits = FoldFits(
-        np.empty((kernels, len(C), samples), real), np.empty((kernels, folds, len(C)), bool)
+        np.empty((kernels, len(C), samples), real),
+        np.empty((kernels, folds, len(C))),
+        np.empty((kernels, folds, len(C)), np.int64),
+        np.empty((kernels, folds, samples), real),
     )
 
     def solve(problem: int) -> None:
-        kernel, held_out = divmod(problem, folds)
-        found = fits.margins[kernel], fits.capped[kernel, held_out]
-        solve_fold(padded[kernel], signed_weights, fold == held_out, C, accuracy, *found)
+        kernel, held = divmod(problem, folds)
+        working = _WorkingSet(
+            np.full(_WORKING_SET, _NOBODY, np.int32),
+            empty_dual(_WORKING_SET, real),
+            simd.aligned_zeros((features, _WORKING_SET), real),
+            simd.aligned_zeros((_WORKING_SET, _WORKING_SET), real),
+            simd.aligned_zeros(_WORKING_SET, real),
+            simd.aligned_zeros(padded.shape[2], real),
+        )
+        whole, limits = empty_dual(samples, real), (accuracy.tol, accuracy.max_iter)
+        found = fits.margins[kernel], fits.intercepts[kernel, held], fits.steps[kernel, held]
+        _solve(padded[kernel], signed_weights, fold == held, C, *limits, whole, working, *found)
+        fits.beta[kernel, held] = whole.beta[:samples]
 
     map_threads(solve, range(kernels * folds))
     return fits
-
-
-def solve_fold(
-    points: Reals,
-    signed_weights: Reals,
-    held_out: NDArray[np.bool_],
-    C: Reals,
-    accuracy: Accuracy,
-    margins: Reals,
-    capped: NDArray[np.bool_],
-) -> tuple[Reals, float, int]:
-    """Fill `margins` and `capped`. Gives y a / C, the intercept and the steps, at the last C."""
-    real = accuracy.real
-    working = _WorkingSet(
-        np.full(_WORKING_SET, _NOBODY, np.int32),
-        empty_dual(_WORKING_SET, real),
-        simd.aligned_zeros((len(points), _WORKING_SET), real),
-        simd.aligned_zeros((_WORKING_SET, _WORKING_SET), real),
-        simd.aligned_zeros(_WORKING_SET, real),
-        simd.aligned_zeros(points.shape[1], real),
-    )
-    whole, limits = empty_dual(len(held_out), real), (accuracy.tol, accuracy.max_iter)
-    offset, steps = _solve(
-        points, signed_weights, held_out, C, *limits, whole, working, margins, capped
-    )
-    return whole.beta, offset, steps
 
 
 @inlined
@@ -167,12 +154,13 @@ def _solve(
     whole: Dual,
     working: _WorkingSet,
     margins: Reals,
-    capped: NDArray[np.bool_],
-) -> tuple[float, int]:
+    intercepts: Reals,
+    steps_taken: NDArray[np.int64],
+) -> None:
     samples = len(held_out)
     for at in range(len(whole.beta)):
         place(whole, at, signed_weights[at] if at < samples and not held_out[at] else 0, 0)
-    half, last_inverse, offset, steps = 0, 0.0, 0.0, 0
+    half, last_inverse = 0, 0.0
     for which in range(len(C)):
         # Samples that take no part have a target of 0, so their slope is just -K beta.
         inverse = 1 / C[which]
@@ -188,9 +176,7 @@ def _solve(
             steps += 1 + descend(working.dual, working.separations, tolerance, max_iter - steps)
             _adopt(working, whole, points)
             half = 1 - half
-        capped[which] = steps >= max_iter
-        offset = intercept(whole, C[which])
+        intercepts[which], steps_taken[which] = intercept(whole, C[which]), steps
         for at in range(samples):
             if held_out[at]:
-                margins[which, at] = offset - C[which] * whole.slope[at]
-    return offset, steps
+                margins[which, at] = intercepts[which] - C[which] * whole.slope[at]

@@ -13,9 +13,22 @@ from numpy.typing import NDArray
 from gsvm_gpu.backends.cpu import simd
 from gsvm_gpu.backends.cpu.compiling import compiled, inlined
 from gsvm_gpu.backends.cpu.dual import Reals
-from gsvm_gpu.backends.cpu.simd import LANES, Vector, item, load, store, where
+from gsvm_gpu.backends.cpu.rbf import Cells, empty_cells, load_cells
+from gsvm_gpu.backends.cpu.simd import LANES, Vector, fma, item, load, store, where
 from gsvm_gpu.backends.cpu.threads import for_spans, map_threads
-from gsvm_gpu.backends.protocol.neighbours import MAX_HALVINGS, SLACK
+from gsvm_gpu.backends.protocol.neighbours import (
+    EAST,
+    EAST_REST,
+    FARTHEST_PLACE,
+    LEAST_SQUARED,
+    MAX_HALVINGS,
+    NORTH,
+    NORTH_REST,
+    OFFSET,
+    SLACK,
+    SLOPES,
+    LocalModels,
+)
 
 Indices = NDArray[np.int32]
 
@@ -30,30 +43,35 @@ class _Shortlists(NamedTuple):
     y: Reals
     site: Indices
     length: NDArray[np.int64]
+    kth_distance: Reals
+    """The least and the most that it can be, anywhere in the run."""
     squared: Reals
+    """From the centre of the latest run to each of its sites."""
+    rounding: float
 
 
 def _shortlists(sites: Reals) -> _Shortlists:
-    shape = len(_RUNS) + 1, simd.padded(len(sites)) + LANES
-    x, y = simd.aligned_zeros((2, *shape), np.float64)
-    site = simd.aligned_zeros(shape, np.int32)
+    rows, room = len(_RUNS) + 1, simd.padded(len(sites)) + LANES
+    x, y = simd.aligned_zeros((2, rows, room), sites.dtype)
+    site = simd.aligned_zeros((rows, room), np.int32)
     x[0, : len(sites)], y[0, : len(sites)] = sites.T
-    site[0] = np.arange(shape[1])
-    squared = simd.aligned_zeros(shape[1], np.float64)
-    return _Shortlists(x, y, site, np.full(shape[0], len(sites)), squared)
+    site[0] = np.arange(room)
+    length, squared = np.full(rows, len(sites)), simd.aligned_zeros(room, sites.dtype)
+    rounding = 4 * float(np.finfo(sites.dtype).eps)
+    return _Shortlists(x, y, site, length, np.zeros((rows, 2)), squared, rounding)
 
 
-def _along_curve(places: Reals) -> tuple[NDArray[np.uint32], Reals]:
-    """An order of the places, and their x and y in it, padded with the last."""
-    keys = _curve_keys(places)
+def _along_curve(places: Reals) -> NDArray[np.uint32]:
+    """An order that keeps near places together. It only saves time, so a sample sizes the curve."""
+    some = places[:: 1 + len(places) // 1021]
+    keys = _curve_keys(places, *some.min(axis=0), float(np.ptp(some, axis=0).max()))
     keys.sort()
-    order = keys.astype(np.uint32)
-    return order, _columns_in_order(places, order)
+    return keys.astype(np.uint32)
 
 
 @inlined
 def _every_other_bit(value: float) -> np.uint64:
-    bits = np.uint64(value)
+    bits = np.uint64(np.int32(min(max(value, 0.0), 65535.0)))
     bits = (bits | bits << np.uint64(8)) & np.uint64(0x00FF00FF)
     bits = (bits | bits << np.uint64(4)) & np.uint64(0x0F0F0F0F)
     bits = (bits | bits << np.uint64(2)) & np.uint64(0x33333333)
@@ -61,33 +79,16 @@ def _every_other_bit(value: float) -> np.uint64:
 
 
 @compiled
-def _curve_keys(places: Reals) -> NDArray[np.uint64]:
-    west = south = np.inf
-    east = north = -np.inf
-    for at in range(len(places)):
-        west, east = min(west, places[at, 0]), max(east, places[at, 0])
-        south, north = min(south, places[at, 1]), max(north, places[at, 1])
-    scale = 65535 / max(east - west, north - south, 1e-300)
+def _curve_keys(places: Reals, west: float, south: float, side: float) -> NDArray[np.uint64]:
+    # With a power of two, the cells of a grid fall into whole squares. The margin takes in the
+    # places that the sample missed.
+    scale = 2 ** np.floor(np.log2(32768 / max(side, 1e-300)))
     keys = np.empty(len(places), np.uint64)
     for at in range(len(places)):
-        across = _every_other_bit((places[at, 0] - west) * scale)
-        up = _every_other_bit((places[at, 1] - south) * scale)
+        across = _every_other_bit((item(places, 2 * at) - west) * scale + 16384)
+        up = _every_other_bit((item(places, 2 * at + 1) - south) * scale + 16384)
         keys[at] = (across | up << np.uint64(1)) << np.uint64(32) | np.uint64(at)
     return keys
-
-
-@compiled
-def _columns_in_order(places: Reals, order: NDArray[np.uint32]) -> Reals:
-    columns = np.empty((2, len(order) + LANES))
-    for at in range(columns.shape[1]):
-        place = order[min(at, len(order) - 1)]
-        columns[0, at], columns[1, at] = places[place, 0], places[place, 1]
-    return columns
-
-
-@inlined
-def _squared(across: Vector, up: Vector) -> Vector:
-    return across * across + up * up
 
 
 @inlined
@@ -105,44 +106,48 @@ def _middle_and_reach(values: Reals, start: int, stop: int) -> tuple[float, floa
 @inlined
 def _narrow(lists: _Shortlists, level: int, places: Reals, start: int, count: int) -> float:
     """Make the next list. Sites whose `squared` is under the result are near to all."""
-    stop = min(start + _RUNS[level], places.shape[1] - LANES)
+    stop = min(start + _RUNS[level], places.shape[1])
     x, half_width = _middle_and_reach(places[0], start, stop)
     y, half_height = _middle_and_reach(places[1], start, stop)
-    spread = np.sqrt(half_width * half_width + half_height * half_height)
+    spread = np.sqrt(half_width * half_width + half_height * half_height) * SLACK
+    spread += lists.rounding * (abs(x) + abs(y) + 1e-7)
     length, source = lists.length[level], level * lists.x.shape[1]
     farthest = simd.filled(places, 0)
     for at in range(0, length, LANES):
-        squared = _squared(load(lists.x, source + at) - x, load(lists.y, source + at) - y)
-        listed = simd.counting(at) < length
+        across, up = load(lists.x, source + at) - x, load(lists.y, source + at) - y
+        squared, listed = across * across + up * up, simd.counting(at) < length
         store(lists.squared, at, where(listed, squared, np.inf))
         farthest = simd.maximum(where(listed, squared, 0), farthest)
 
-    near, far = 0.0, np.sqrt(simd.largest(farthest)) * SLACK
+    near, far = lists.kth_distance[level, 0], lists.kth_distance[level, 1]
+    if level == 0:
+        far = np.sqrt(simd.largest(farthest)) * SLACK
     for _ in range(MAX_HALVINGS):
-        if far - near <= spread / 4:
+        if far - near <= spread / 2:
             break
         middle, within = (near + far) / 2, 0
         for at in range(0, length, LANES):
             within += simd.count(load(lists.squared, at) <= middle * middle)
         near, far = (near, middle) if within >= count else (middle, far)
+    near, far = max(0.0, near / SLACK - spread), far * SLACK + spread
+    lists.kth_distance[level + 1, 0], lists.kth_distance[level + 1, 1] = near, far
 
-    reach, target, kept = (far + 2 * spread) * SLACK, source + lists.x.shape[1], 0
+    reach, target, kept = (far + spread) * SLACK, source + lists.x.shape[1], 0
     for at in range(0, length, LANES):
         squared = load(lists.squared, at)
-        keep = squared <= reach * reach
-        if simd.bits(keep):
-            simd.store_packed(lists.x, target + kept, (load(lists.x, source + at), keep))
-            simd.store_packed(lists.y, target + kept, (load(lists.y, source + at), keep))
-            simd.store_packed(lists.site, target + kept, (load(lists.site, source + at), keep))
-            simd.store_packed(lists.squared, kept, (squared, keep))
-            kept += simd.count(keep)
+        keep = (squared <= reach * reach) & (simd.counting(at) < length)
+        simd.store_packed_loosely(lists.x, target + kept, (load(lists.x, source + at), keep))
+        simd.store_packed_loosely(lists.y, target + kept, (load(lists.y, source + at), keep))
+        simd.store_packed_loosely(lists.site, target + kept, (load(lists.site, source + at), keep))
+        simd.store_packed_loosely(lists.squared, kept, (squared, keep))
+        kept += simd.count(keep)
     lists.length[level + 1] = kept
-    return max(0.0, near / SLACK - 2 * spread * SLACK) ** 2
+    return max(0.0, near / SLACK - spread) ** 2
 
 
 @inlined
 def _advance(lists: _Shortlists, levels: int, places: Reals, start: int, count: int) -> float:
-    """Narrow the list of every run that begins at `start`."""
+    """Narrow the list of every run that begins at `start`. `places` has a row for each axis."""
     surely_within = 0.0
     for level in range(levels):
         if start & (_RUNS[level] - 1) == 0:
@@ -150,15 +155,17 @@ def _advance(lists: _Shortlists, levels: int, places: Reals, start: int, count: 
     return surely_within
 
 
+def _whole_vectors(order: NDArray[np.uint32]) -> NDArray[np.uint32]:
+    return np.pad(order, (0, -len(order) % LANES), mode="edge")
+
+
 def nearest_others(sites: Reals, count: int) -> tuple[Indices, Reals]:
     nearest, squared = np.empty((len(sites), count), np.int32), np.empty((len(sites), count))
-    order = _along_curve(sites)[0]
+    order = _along_curve(sites)
 
     def search(start: int, stop: int) -> None:
-        asking = order[start:stop]
-        _sort_nearest(
-            _shortlists(sites), _columns_in_order(sites, asking), asking, nearest, squared
-        )
+        places = np.ascontiguousarray(sites[_whole_vectors(order[start:stop])].T)
+        _sort_nearest(_shortlists(sites), places, order[start:stop], nearest, squared)
 
     for_spans(search, len(sites), grain=_RUNS[1])
     return nearest, squared
@@ -202,21 +209,62 @@ def _sort_nearest(
             rank += 1
 
 
-def average_models(
-    X: Reals, places: Reals, sites: Reals, planes: Reals, centre: Reals, count: int
-) -> Reals:
-    means = np.empty(len(X), np.float32)
+class _Scratch(NamedTuple):
+    """For one vector of cells."""
+
+    cells: Cells
+    doubtful: Indices
+    """The positions in the shortlist of the sites that only some of the cells may count."""
+    places: Reals
+    """float64 (2, LANES), as they were given."""
+    squared: Reals
+    """float64: from each cell to each doubtful site."""
+    lanes: NDArray[np.uint16]
+    """For each site of the shortlist, the cells that count it."""
+
+
+def average_models(X: Reals, places: Reals, models: LocalModels) -> Reals:
+    means, table = np.empty(len(X), np.float32), models.table
+    sites_have_rest = bool(table[:, EAST_REST:OFFSET].any())
 
     def average(start: int) -> None:
         part = slice(start, start + _SORTED_TOGETHER)
-        order, ordered = _along_curve(places[part])
-        tile = simd.aligned_zeros((X.shape[1], LANES), np.float32)
-        doubtful = simd.aligned_zeros((len(sites), LANES), np.float64)
-        lists = _shortlists(sites)
-        _average(X[part], order, ordered, lists, planes, centre, count, tile, doubtful, means[part])
+        order = _whole_vectors(_along_curve(places[part]))
+        parts = _split_places(places[part], order, models.origin, models.scale)
+        scratch = _Scratch(
+            empty_cells(X.shape[1], np.float32),
+            np.empty(len(table) + LANES, np.int32),
+            simd.aligned_zeros((2, LANES), np.float64),
+            simd.aligned_zeros((len(table), LANES), np.float64),
+            np.empty(len(table) + LANES, np.uint16),
+        )
+        lists = _shortlists(table[:, :EAST_REST])
+        has_rest = sites_have_rest or bool(parts[EAST_REST:].any())
+        _average(X[part], places[part], order, parts, has_rest, models, lists, scratch, means[part])
 
     map_threads(average, range(0, len(X), _SORTED_TOGETHER))
     return means
+
+
+@compiled
+def _split_places(places: Reals, order: NDArray[np.uint32], origin: Reals, scale: float) -> Reals:
+    """The places in order, with a row for each of the first four columns of a models' table."""
+    parts = np.empty((OFFSET, len(order)), np.float32)
+    for at in range(len(order)):
+        for axis in range(2):
+            value = (item(places, 2 * order[at] + axis) - origin[axis]) * scale
+            value = min(max(value, -FARTHEST_PLACE), FARTHEST_PLACE)
+            parts[axis, at], parts[EAST_REST + axis, at] = value, value - np.float32(value)
+    return parts
+
+
+@inlined
+def _squared_to_site(place: tuple[Vector, ...], has_rest: bool, table: Reals, row: int) -> Vector:
+    across, up = place[EAST] - item(table, row + EAST), place[NORTH] - item(table, row + NORTH)
+    if has_rest:
+        across += place[EAST_REST] - item(table, row + EAST_REST)
+        up += place[NORTH_REST] - item(table, row + NORTH_REST)
+    return fma(across, across, fma(up, up, LEAST_SQUARED))
 
 
 @inlined
@@ -245,51 +293,104 @@ def _kth_smallest(rows: Reals, length: int, k: int) -> tuple[Vector, Vector]:
     return low, ties
 
 
+@inlined
+def _choose_sites(
+    models: LocalModels,
+    sites: Indices,
+    from_centre: Reals,
+    surely_within: float,
+    scratch: _Scratch,
+) -> None:
+    """Fill `scratch.lanes` for a shortlist of `sites`, and with 0 for a vector after them."""
+    in_doubt, x, y = 0, load(scratch.places, 0), load(scratch.places, LANES)
+    for at in range(0, len(sites), LANES):
+        doubtful = (load(from_centre, at) >= surely_within) & (simd.counting(at) < len(sites))
+        simd.store_packed_loosely(scratch.doubtful, in_doubt, (simd.counting(at), doubtful))
+        in_doubt += simd.count(doubtful)
+        store(scratch.lanes, at, 2**LANES - 1)
+    store(scratch.lanes, len(sites), 0)
+    for at in range(in_doubt):
+        row = 2 * item(sites, item(scratch.doubtful, at))
+        across, up = x - item(models.sites, row), y - item(models.sites, row + 1)
+        store(scratch.squared, at * LANES, across * across + up * up)
+    wanted = models.nearest - (len(sites) - in_doubt)
+    limit, ties = _kth_smallest(scratch.squared, in_doubt, wanted)
+    for at in range(in_doubt):
+        squared = load(scratch.squared, at * LANES)
+        counts = (squared < limit) | ((squared == limit) & (ties > 0))
+        scratch.lanes[np.uint32(item(scratch.doubtful, at))] = simd.bits(counts)
+        ties = where(squared == limit, ties - 1, ties)
+
+
+@inlined
+def _add_model(
+    sums: tuple[Vector, Vector], power: Vector, squared: Vector, lanes: np.uint16
+) -> tuple[Vector, Vector]:
+    """Add to the sums of P / d^2 and of 1 / d^2, with one division."""
+    odds = 1 + simd.exp2(simd.minimum(power, 40))
+    weighted = where(simd.mask_of(lanes), 1 / (squared * odds), 0)
+    return sums[0] + weighted, fma(weighted, odds, sums[1])
+
+
+@inlined
+def _weighted_mean(
+    place: tuple[Vector, ...],
+    has_rest: bool,
+    table: Reals,
+    sites: Indices,
+    used: int,
+    scratch: _Scratch,
+) -> Vector:
+    """Sites are taken four at a time. Any that follow the list are old entries, with no lanes."""
+    zero, width, lanes = simd.filled(table, 0), table.shape[1], scratch.lanes
+    sums = zero, zero
+    for at in range(0, len(sites), 4):
+        i, j = item(sites, at) * width, item(sites, at + 1) * width
+        k, m = item(sites, at + 2) * width, item(sites, at + 3) * width
+        a = simd.filled(table, item(table, i + OFFSET))
+        b = simd.filled(table, item(table, j + OFFSET))
+        c = simd.filled(table, item(table, k + OFFSET))
+        d = simd.filled(table, item(table, m + OFFSET))
+        for slot in range(used):
+            feature = item(scratch.cells.used, slot)
+            x, slope = load(scratch.cells.values, feature * LANES), SLOPES + feature
+            a, b = fma(x, item(table, i + slope), a), fma(x, item(table, j + slope), b)
+            c, d = fma(x, item(table, k + slope), c), fma(x, item(table, m + slope), d)
+        sums = _add_model(sums, a, _squared_to_site(place, has_rest, table, i), item(lanes, at))
+        sums = _add_model(sums, b, _squared_to_site(place, has_rest, table, j), item(lanes, at + 1))
+        sums = _add_model(sums, c, _squared_to_site(place, has_rest, table, k), item(lanes, at + 2))
+        sums = _add_model(sums, d, _squared_to_site(place, has_rest, table, m), item(lanes, at + 3))
+    return sums[0] / sums[1]
+
+
 @compiled
 def _average(
     X: Reals,
+    given_places: Reals,
     order: NDArray[np.uint32],
     places: Reals,
+    has_rest: bool,
+    models: LocalModels,
     lists: _Shortlists,
-    planes: Reals,
-    centre: Reals,
-    count: int,
-    tile: Reals,
-    doubtful: Reals,
+    scratch: _Scratch,
     means: Reals,
 ) -> None:
-    features, levels = X.shape[1], len(_RUNS) - 1
-    listed = levels * lists.x.shape[1]
-    for start in range(0, len(order), LANES):
-        surely_within = _advance(lists, levels, places, start, count)
-        lanes, length = min(LANES, len(order) - start), lists.length[levels]
-        for lane in range(lanes):
-            for feature in range(features):
-                tile[feature, lane] = X[order[start + lane], feature] - centre[feature]
-        x, y = load(places[0], start), load(places[1], start)
-
-        in_doubt = 0
-        for at in range(length):
-            squared = _squared(x - item(lists.x, listed + at), y - item(lists.y, listed + at))
-            store(doubtful, in_doubt * LANES, squared)
-            in_doubt += item(lists.squared, at) >= surely_within
-        limit, ties = _kth_smallest(doubtful, in_doubt, count - (length - in_doubt))
-
-        unit = simd.convert(1 / simd.maximum(limit, 1e-30), tile)
-        total = total_weight = simd.filled(tile, 0)
-        for at in range(length):
-            squared = _squared(x - item(lists.x, listed + at), y - item(lists.y, listed + at))
-            counts = (squared < limit) | ((squared == limit) & (ties > 0))
-            ties = where(squared == limit, ties - 1, ties)
-            plane = item(lists.site, listed + at) * (features + 1)
-            power = simd.filled(tile, item(planes, plane + features))
-            for feature in range(features):
-                power = simd.fma(load(tile, feature * LANES), item(planes, plane + feature), power)
-            odds = 1 + simd.exp2(simd.minimum(power, 40))
-            # At d = 0 the weight is 1e18 times the farthest model's, and the others vanish.
-            distance = simd.fma(simd.convert(squared, tile), unit, 1e-18)
-            weighted = where(counts, 1 / (distance * odds), 0)
-            total, total_weight = total + weighted, simd.fma(weighted, odds, total_weight)
-        store(tile, 0, total / total_weight)
-        for lane in range(lanes):
-            means[order[start + lane]] = tile[0, lane]
+    levels, cells = len(_RUNS) - 1, len(order)
+    for start in range(0, cells, LANES):
+        surely_within = _advance(lists, levels, places, start, models.nearest)
+        sites, rows = lists.site[levels, : lists.length[levels]], order[start : start + LANES]
+        place = (
+            load(places, start),
+            load(places, cells + start),
+            load(places, 2 * cells + start),
+            load(places, 3 * cells + start),
+        )
+        for lane in range(LANES):
+            for axis in range(2):
+                scratch.places[axis, lane] = given_places[rows[lane], axis]
+        _choose_sites(models, sites, lists.squared, surely_within, scratch)
+        used = load_cells(X, rows, models.centre, 1.0, scratch.cells)
+        mean = _weighted_mean(place, has_rest, models.table, sites, used, scratch)
+        store(scratch.cells.values, 0, mean)
+        for lane in range(LANES):
+            means[rows[lane]] = scratch.cells.values[0, lane]

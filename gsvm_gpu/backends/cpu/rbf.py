@@ -1,13 +1,49 @@
 """Scoring with an RBF model: the twin of kernels/rbf_margins.cu."""
 
+from typing import NamedTuple
+
 import numpy as np
+from numpy.typing import DTypeLike, NDArray
 
 from gsvm_gpu.backends.cpu import simd
 from gsvm_gpu.backends.cpu.compiling import compiled, inlined
 from gsvm_gpu.backends.cpu.dual import Reals, squared_distances
-from gsvm_gpu.backends.cpu.simd import LANES, Vector, exp2, fma, item
+from gsvm_gpu.backends.cpu.simd import LANES, Vector, exp2, fma, item, load, store
 from gsvm_gpu.backends.cpu.threads import for_spans
 from gsvm_gpu.backends.protocol.svm import FARTHEST_POINT, RbfModel
+
+
+class Cells(NamedTuple):
+    """One vector of cells, with a row for each feature."""
+
+    given: Reals
+    values: Reals
+    """Centred and scaled."""
+    used: NDArray[np.int32]
+    """The features that are not 0 in every cell. Most dummies are, and add nothing to a plane."""
+
+
+def empty_cells(features: int, real: DTypeLike) -> Cells:
+    given, values = (simd.aligned_zeros((features, LANES), kind) for kind in (np.float64, real))
+    return Cells(given, values, np.empty(features, np.int32))
+
+
+@inlined
+def load_cells(
+    X: Reals, rows: NDArray[np.uint32], centre: Reals, scale: float, cells: Cells
+) -> int:
+    """Fill `cells` from a vector of `rows` of X, and count the features that they use."""
+    for feature in range(X.shape[1]):
+        for lane in range(LANES):
+            cells.given[feature, lane] = X[rows[lane], feature]
+    used = 0
+    for feature in range(X.shape[1]):
+        values = (load(cells.given, feature * LANES) - centre[feature]) * scale
+        values = simd.maximum(simd.minimum(values, FARTHEST_POINT), -FARTHEST_POINT)
+        store(cells.values, feature * LANES, simd.convert(values, cells.values))
+        cells.used[used] = feature
+        used += simd.count(values == 0) < LANES
+    return used
 
 
 @inlined
@@ -31,25 +67,29 @@ def kernel_sums(points: Reals, at: int, vectors: Reals, weights: Reals, count: i
 
 
 @inlined
-def _expanded_sums(tile: Reals, vectors: Reals, weights: Reals) -> Vector:
+def _expanded_sums(cells: Cells, used: int, vectors: Reals, weights: Reals) -> Vector:
     """As `kernel_sums`, for an expanded model with a multiple of 8 vectors."""
-    own = even = odd = simd.filled(tile, 0)
-    for feature in range(len(tile)):
-        x = simd.load(tile, feature * LANES)
+    own = zero = simd.filled(vectors, 0)
+    # Large terms cancel, so each eight are added to a float64 total.
+    total = simd.filled(cells.given, 0)
+    for feature in range(len(vectors)):
+        x = load(cells.values, feature * LANES)
         own -= x * x
     for first in range(0, len(weights), 8):
         a = b = c = d = e = f = g = h = own
-        for feature in range(len(tile)):
-            x, at = simd.load(tile, feature * LANES), feature * len(weights) + first
+        for slot in range(used):
+            feature = item(cells.used, slot)
+            x, at = load(cells.values, feature * LANES), feature * len(weights) + first
             a, b = fma(x, item(vectors, at), a), fma(x, item(vectors, at + 1), b)
             c, d = fma(x, item(vectors, at + 2), c), fma(x, item(vectors, at + 3), d)
             e, f = fma(x, item(vectors, at + 4), e), fma(x, item(vectors, at + 5), f)
             g, h = fma(x, item(vectors, at + 6), g), fma(x, item(vectors, at + 7), h)
-        even, odd = _add_pair(even, odd, a, b, weights, first)
+        even, odd = _add_pair(zero, zero, a, b, weights, first)
         even, odd = _add_pair(even, odd, c, d, weights, first + 2)
         even, odd = _add_pair(even, odd, e, f, weights, first + 4)
         even, odd = _add_pair(even, odd, g, h, weights, first + 6)
-    return even + odd
+        total += simd.convert(even + odd, cells.given)
+    return simd.convert(total, vectors)
 
 
 def rbf_margins(X: Reals, model: RbfModel) -> Reals:
@@ -59,8 +99,8 @@ def rbf_margins(X: Reals, model: RbfModel) -> Reals:
     margins = np.empty(simd.padded(len(X)), real)
 
     def score(start: int, stop: int) -> None:
-        tile = simd.aligned_zeros((X.shape[1], LANES), real)
-        _score(X[start:stop], vectors, weights, *model[2:], tile, margins[start:])
+        cells = empty_cells(X.shape[1], real)
+        _score(X[start:stop], vectors, weights, *model[2:], cells, margins[start:])
 
     for_spans(score, len(X), grain=16 * LANES)
     return margins[: len(X)]
@@ -75,16 +115,17 @@ def _score(
     scale: float,
     intercept: float,
     expanded: bool,
-    tile: Reals,
+    cells: Cells,
     margins: Reals,
 ) -> None:
+    rows = np.empty(LANES, np.uint32)
     for start in range(0, len(X), LANES):
-        for lane in range(min(LANES, len(X) - start)):
-            for feature in range(X.shape[1]):
-                point = (X[start + lane, feature] - centre[feature]) * scale
-                tile[feature, lane] = max(-FARTHEST_POINT, min(point, FARTHEST_POINT))
+        some = X[start : start + LANES]
+        for lane in range(LANES):
+            rows[lane] = min(lane, len(some) - 1)
+        used = load_cells(some, rows, centre, scale, cells)
         if expanded:
-            sums = _expanded_sums(tile, vectors, weights)
+            sums = _expanded_sums(cells, used, vectors, weights)
         else:
-            sums = kernel_sums(tile, 0, vectors, weights, len(weights))
-        simd.store(margins, start, sums + intercept)
+            sums = kernel_sums(cells.values, 0, vectors, weights, len(weights))
+        store(margins, start, sums + intercept)

@@ -235,6 +235,12 @@ def bits(call: _Call, mask: Any) -> Any:
     return call.builder.zext(call.builder.bitcast(mask, _MASK_BITS), cgutils.intp_t)
 
 
+@_operation(lambda _: _MASK)
+def mask_of(call: _Call, number: Any) -> Any:
+    """The inverse of `bits`, for a uint16."""
+    return call.builder.bitcast(number, call.context.get_value_type(_MASK))
+
+
 @_operation(lambda _: types.intp)
 def count(call: _Call, mask: Any) -> Any:
     marked = call.builder.zext(call.builder.bitcast(mask, _MASK_BITS), cgutils.intp_t)

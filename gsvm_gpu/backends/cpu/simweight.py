@@ -62,8 +62,8 @@ def _gather(
             if own:
                 distance = where(_magnitude(tag) == own, np.inf, distance)
             keep = distance <= reach
-            simd.store_packed(squared, length, (distance, keep))
-            simd.store_packed(tags, length, (tag, keep))
+            simd.store_packed_loosely(squared, length, (distance, keep))
+            simd.store_packed_loosely(tags, length, (tag, keep))
             length += simd.count(keep)
     store(squared, length, np.inf)
     return length
@@ -101,7 +101,7 @@ def _drop_late_ties(
     ties = 0
     for at in range(0, length, LANES):
         equal = load(squared, at) == limit
-        simd.store_packed(tied, ties, (_magnitude(load(tags, at)), equal))
+        simd.store_packed_loosely(tied, ties, (_magnitude(load(tags, at)), equal))
         ties += simd.count(equal)
     store(tied, ties, np.inf)
     last = _kth_smallest(tied, ties, ties - excess, np.float32(len(tied)))[0]
@@ -116,7 +116,7 @@ def _sum_of_changed(squared: Reals, tags: Reals, length: int, limit: float, room
     changed = 0
     for at in range(0, length, LANES):
         counts = (load(squared, at) <= limit) & (load(tags, at) > 0)
-        simd.store_packed(room, changed, (load(squared, at), counts))
+        simd.store_packed_loosely(room, changed, (load(squared, at), counts))
         changed += simd.count(counts)
     store(room, changed, 1)
     total = simd.filled(room, 0)
@@ -134,7 +134,7 @@ def _memberships(
 ) -> None:
     x = np.empty(len(leaves.columns), np.float32)
     bounds = np.empty(len(leaves.boxes) * LEAF, np.float32)
-    touched = np.empty(len(bounds), np.int32)
+    touched = np.empty(len(bounds) + LANES, np.int32)
     lists = np.empty((3, leaves.tags.size + LANES), np.float32)
     squared, tags, room = lists[0], lists[1], lists[2]
     limit = np.float32(1)
@@ -148,7 +148,7 @@ def _memberships(
             visits = 0
             for at in range(0, len(bounds), LANES):
                 near = load(bounds, at) <= reach
-                simd.store_packed(touched, visits, (simd.counting(at), near))
+                simd.store_packed_loosely(touched, visits, (simd.counting(at), near))
                 visits += simd.count(near)
             if visits * LEAF >= count:
                 own = (cell + 1) * leave_out

@@ -16,6 +16,8 @@ from gsvm_gpu.backends.cuda.faults import explain
 Defines = Mapping[str, int | str]
 
 WARP = 32
+# A multiprocessor does about 1e11 float32 operations a second.
+_OPERATIONS_PER_MULTIPROCESSOR = 2**33
 
 
 def library(name: str) -> Any:
@@ -80,6 +82,12 @@ def launch(kernel: Any, blocks: int, threads: int, *arguments: Any, shared_bytes
 
 def blocks_for(items: int, per_block: int) -> int:
     return -(-items // per_block)
+
+
+def short_spans(items: int, operations_each: int) -> list[slice]:
+    """Runs of items that each take a fraction of a second, well within a display's watchdog."""
+    length = multiprocessors() * max(1, _OPERATIONS_PER_MULTIPROCESSOR // max(operations_each, 1))
+    return [slice(start, min(start + length, items)) for start in range(0, items, length)]
 
 
 def c_type(real: DTypeLike) -> str:

@@ -1,13 +1,10 @@
 """Launchers for the SVM primitives."""
 
-from functools import cache
-from importlib import import_module
-from importlib.util import find_spec
-
 import numpy as np
 
-from gsvm_gpu.backends import Array, Backend
+from gsvm_gpu.backends import Array, to_host
 from gsvm_gpu.backends.cuda import runtime
+from gsvm_gpu.backends.cuda.cuml_svc import check_final_fit, final_svc
 from gsvm_gpu.backends.cuda.runtime import WARP, Defines, Program, blocks_for, c_type, launch
 from gsvm_gpu.backends.protocol.svm import (
     FARTHEST_POINT,
@@ -19,13 +16,24 @@ from gsvm_gpu.backends.protocol.svm import (
     RbfModel,
 )
 
+__all__ = ["check_final_fit", "final_svc"]
+
 _SCORING_THREADS = 128
+_ROUND_STEPS = 512
+_ROUNDS_PER_CHECK = 16
+# With more samples, updating their slopes keeps a GPU busy without extra fits.
+_MAX_SAMPLES_TO_SPLIT = 16_384
 _SHARED_WORDS = 8192
 
 
 def _words(features: int, real: type) -> int:
     """Registers that one point takes."""
     return features * np.dtype(real).itemsize // 4
+
+
+def _kernel_operations(features: int, real: type) -> int:
+    """The cost of one kernel value. Most GPUs take 32 times as long or more in float64."""
+    return (2 * features + 8) * (1 if np.dtype(real) == np.float32 else 64)
 
 
 def _local_shape(features: int, count: int, real: type) -> Defines:
@@ -37,17 +45,15 @@ def _local_shape(features: int, count: int, real: type) -> Defines:
     return {"real": c_type(real), "FEATURES": features, "THREADS": threads, "SLOTS": slots}
 
 
-def _fold_shape(features: int, samples: int, real: type) -> Defines:
-    threads = 512 if samples > 512 and _words(features, real) <= 24 else 128
-    while threads > WARP and threads * _words(features, real) > 2 * _SHARED_WORDS:
-        threads //= 2
+def _fold_shape(features: int, real: type) -> Defines:
     return {
         "real": c_type(real),
         "FEATURES": features,
-        "THREADS": threads,
-        "SLOTS": 1,
+        "THREADS": 128,
+        "SLOTS": 2,
         "CELLS": max(1, min(4, 40 // _words(features, real))),
         "PROGRESS": str(WORKING_SET_PROGRESS),
+        "ROUND_STEPS": _ROUND_STEPS,
     }
 
 
@@ -77,9 +83,9 @@ LOCAL_FITS = Program(
 FOLD_FITS = Program(
     ("arithmetic.cuh", "dual.cuh", "rbf.cuh", "fold_fits.cu"),
     examples=[
-        _fold_shape(5, 4000, np.float32),
-        _fold_shape(20, 4000, np.float32),
-        _fold_shape(5, 100, np.float64),
+        _fold_shape(5, np.float32),
+        _fold_shape(24, np.float32),
+        _fold_shape(9, np.float64),
     ],
 )
 RBF_MARGINS = Program(
@@ -121,27 +127,38 @@ def solve_folds(
 ) -> FoldFits:
     cp = runtime.cupy()
     kernels, features, samples = points.shape
-    folds, real = int(fold.max()) + 1, accuracy.real
-    fits = FoldFits(
-        cp.empty((kernels, len(C), samples), real), cp.empty((kernels, folds, len(C)), bool)
+    folds, real = max(int(fold.max()) + 1, 1), accuracy.real
+    problems, shape = kernels * folds, _fold_shape(features, real)
+    # Warm starts save work, but idle multiprocessors save more: cut the C values into runs.
+    wanted = 2 * runtime.multiprocessors() if samples <= _MAX_SAMPLES_TO_SPLIT else 1
+    C_each = blocks_for(len(C), blocks_for(wanted, problems))
+    fits, threads = problems * blocks_for(len(C), C_each), int(shape["THREADS"])
+
+    progress, variables = cp.zeros((fits, 5), np.int64), cp.zeros((fits, samples, 4), real)
+    terms = cp.empty((fits, 2 * threads, 4 * blocks_for(features + 1, 4)), real)
+    state = points, *map(np.int32, (samples, problems, folds)), progress, variables, terms
+    found = FoldFits(
+        cp.empty((kernels, len(C), samples), real),
+        cp.empty((kernels, folds, len(C)), np.float64),
+        cp.empty((kernels, folds, len(C)), np.int64),
+        variables[:problems].reshape(kernels, folds, samples, 4)[..., 0],
     )
-    # Warm starts save work, but idle multiprocessors save more: cut the C values into chains.
-    chains = blocks_for(3 * runtime.attribute("MultiProcessorCount"), kernels * folds)
-    each = blocks_for(len(C), chains)
-    blocks = kernels * folds * blocks_for(len(C), each)
-    shape = _fold_shape(features, samples, real)
-    threads = int(shape["THREADS"])
-    launch(
-        FOLD_FITS.kernel("solve_folds", **shape),
-        blocks,
-        threads,
-        *(points, np.int32(samples), signed_weights, fold, np.int32(folds)),
-        *(C, np.int32(len(C)), np.int32(each)),
-        *(np.float64(accuracy.tol), np.int64(accuracy.max_iter)),
-        *(cp.empty((blocks, samples, 4), real), cp.empty((blocks, samples), bool), *fits),
-        shared_bytes=threads * 16 * blocks_for(_words(features + 1, real), 4),
+    arguments = (
+        *(cp.zeros((fits, samples), bool), cp.empty((fits, threads), np.int32)),
+        *(signed_weights, fold, C, np.int32(len(C)), np.int32(C_each)),
+        *(np.float64(accuracy.tol), np.int64(accuracy.max_iter), *found[:3]),
     )
-    return fits
+    tile = threads * int(shape["CELLS"])
+    operations = tile * 2 * threads * _kernel_operations(features, real)
+    spans = runtime.short_spans(fits * blocks_for(samples, tile), operations)
+    solve = FOLD_FITS.kernel("solve_working_sets", **shape)
+    update = FOLD_FITS.kernel("update_slopes", **shape)
+    while not to_host(progress[:, 0].all()):
+        for _ in range(_ROUNDS_PER_CHECK):
+            launch(solve, fits, threads, *state, *arguments)
+            for span in spans:
+                launch(update, span.stop - span.start, threads, *state, np.int32(span.start))
+    return found
 
 
 def fit_sigmoids(margins: Array, signed_weights: Array, ridge: float) -> Array:
@@ -160,29 +177,21 @@ def fit_sigmoids(margins: Array, signed_weights: Array, ridge: float) -> Array:
 def rbf_margins(X: Array, model: RbfModel) -> Array:
     margins = runtime.cupy().empty(len(X), model.weights.dtype)
     shape = _scoring_shape(X.shape[1], X.dtype, margins.dtype)
-    launch(
-        RBF_MARGINS.kernel("rbf_margins", **shape),
-        blocks_for(len(X), _SCORING_THREADS * int(shape["CELLS"])),
-        _SCORING_THREADS,
-        *(X, np.int64(len(X)), model.vectors, model.weights, np.int32(len(model.weights))),
-        *(model.centre, np.float64(model.scale), np.float64(model.intercept)),
-        *(np.int32(model.expanded), margins),
-    )
+    operations = len(model.weights) * _kernel_operations(X.shape[1], margins.dtype)
+    for span in runtime.short_spans(len(X), operations):
+        cells = span.stop - span.start
+        launch(
+            RBF_MARGINS.kernel("rbf_margins", **shape),
+            blocks_for(cells, _SCORING_THREADS * int(shape["CELLS"])),
+            _SCORING_THREADS,
+            *(X[span], np.int64(cells), model.vectors, model.weights, np.int32(len(model.weights))),
+            *(model.centre, np.float64(model.scale), np.float64(model.intercept)),
+            *(np.int32(model.expanded), margins[span]),
+        )
     return margins
 
 
-def final_svc(samples: int) -> type:
-    if not find_spec("cuml") or check_final_fit():
-        return Backend("cpu").svm.final_svc(samples)
-    return import_module("cuml.svm").SVC
-
-
-@cache
-def check_final_fit() -> str | None:
-    if find_spec("cuml"):
-        try:
-            svc = import_module("cuml.svm").SVC(C=1.0, gamma=1.0, tol=1e-3)
-            svc.fit(np.eye(2), np.array([-1.0, 1.0]), sample_weight=np.ones(2))
-        except Exception as error:  # A broken installation fails in many ways.
-            return f"cuML is installed but does not work ({error}), so it is not used."
+def shorten_rbf(
+    vectors: Array, weights: Array, rounding: Array, error: float
+) -> tuple[Array, Array] | None:
     return None

@@ -45,8 +45,12 @@ class LocalFits(NamedTuple):
 class FoldFits(NamedTuple):
     margins: Array
     """real (kernels, Cs, samples): each sample's decision value when its fold is held out."""
-    capped: Array
-    """bool (kernels, folds, Cs): stopped by `max_iter`."""
+    intercepts: Array
+    """float64 (kernels, folds, Cs)."""
+    steps: Array
+    """int64 (kernels, folds, Cs): `max_iter` or more if that stopped the fit."""
+    beta: Array
+    """real (kernels, folds, samples): y a / C, at the last C."""
 
 
 class RbfModel(NamedTuple):
@@ -83,6 +87,7 @@ class SvmPrimitives(Protocol):
 
         `points` (kernels, features, samples) are scaled so that K = 2^-|x - x'|^2. They and
         `signed_weights` (samples,) are `accuracy.real`; `fold` (samples,) is int32, from 0.
+        Samples in fold -1 are never held out, and get no margin.
         """
 
     def fit_sigmoids(self, margins: Array, signed_weights: Array, ridge: float) -> Array:
@@ -95,8 +100,18 @@ class SvmPrimitives(Protocol):
     def rbf_margins(self, X: Array, model: RbfModel) -> Array:
         """Decision values, in the model's type, of float32 or float64 `X` (cells, features)."""
 
-    def final_svc(self, samples: int) -> type:
-        """The SVC class that makes a final fit to so many samples on this device."""
+    def shorten_rbf(
+        self, vectors: Array, weights: Array, rounding: Array, error: float
+    ) -> tuple[Array, Array] | None:
+        """The indices of fewer vectors, and weights with which they give nearly the same sums.
+
+        All arrays are float64, and on the host. At any point, sum(weights 2^-|u - vectors|^2) moves
+        by at most e, where e^2 + |rounding x new weights|^2 <= error^2. None means that no short
+        sum was found, or that this device scores a region in less time than the search takes.
+        """
+
+    def final_svc(self, samples: int) -> type | None:
+        """A library's SVC for a final fit to so many samples, or None to use `solve_folds`."""
 
     def check_final_fit(self) -> str | None:
         """Try the library that makes final fits, once. If it is unusable, say what replaces it."""
