@@ -11,9 +11,11 @@ from bench.race import Peer
 from gsvm_gpu.drivers.decay import density_distance
 from gsvm_gpu.drivers.density import kernel_density
 from gsvm_gpu.drivers.distance import distance_to, fill_gaps
+from gsvm_gpu.drivers.history import GrowthRate
 from gsvm_gpu.drivers.interpolation import idw
 from gsvm_gpu.drivers.terrain import slope
 from gsvm_gpu.drivers.travel import cost_distance
+from gsvm_gpu.grids.layer import strips
 
 CROP = np.s_[1000:2000, 1000:2000]
 
@@ -72,6 +74,26 @@ def test_kernel_density(race, urban, sigma):
         ours=lambda: kernel_density(urban, sigma),
         peers=peers,
     )
+
+
+def test_growth_rate(race, data, urban):
+    with rasterio.open(data / "wuhan/wh2005_refy.tif") as file:
+        developable = (file.read_masks(1) > 0) & (file.read(1) != 4)
+    gained, sigmas = developable & urban, (1, 2, 4, 8, 16, 32)
+
+    def ours():
+        rates = GrowthRate(developable, gained, dict.fromkeys(sigmas, 1), prior=0.03)
+        return [rates.read(rows) for rows in strips(urban.shape, 1 << 18)]
+
+    def with_scipy():
+        def blur(grid, sigma):
+            return ndimage.gaussian_filter(grid, sigma, output=np.float32, mode="constant")
+
+        prior = 0.03 * float(gained.sum() / developable.sum())
+        return sum((blur(gained, s) + prior) / (blur(developable, s) + 0.03) for s in sigmas) / 6
+
+    peers = {"SciPy": Peer(with_scipy, target=2)}
+    race("Growth rate, six scales", floor=floors.grids(developable, gained), ours=ours, peers=peers)
 
 
 def test_density_distance(race, urban):

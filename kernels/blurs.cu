@@ -1,15 +1,19 @@
 // Weighted sums of rows and columns, in the order that backends/protocol/filters.py states.
-// `given` is the type of the source's cells. A thread makes one cell, next to its neighbour's.
+// `given` is the type of the source's cells. A launch makes the cells of `out` from `first` to
+// `end`, with a thread for each.
 
-struct Taps {
-    int first, step, phases, count;
+// The rows of `source`, mixed by the protocol's `Taps`.
+struct MixedRows {
+    const given* source;
+    int height, width, first_line, step, phases, taps;
     const float* weights;
 
-    // One line's sum, over a source of `length` values that lie `pitch` apart.
-    __device__ float mix(int line, const given* source, int length, i64 pitch) const {
-        const int begin = first + step * (line / phases), end = min(count, length - begin);
-        const float* phase = weights + (i64)(line % phases) * count;
-        const auto term = [&](int tap) { return phase[tap] * (float)source[(begin + tap) * pitch]; };
+    __device__ float at(int row, int column) const {
+        const int begin = first_line + step * (row / phases), end = min(taps, height - begin);
+        const float* phase = weights + (i64)(row % phases) * taps;
+        const auto term = [&](int tap) {
+            return phase[tap] * (float)source[(i64)(begin + tap) * width + column];
+        };
         float total = 0;
         int tap = max(0, -begin);
         for (; tap + 3 <= end; tap += 3) total += term(tap) + term(tap + 1) + term(tap + 2);
@@ -29,40 +33,31 @@ __device__ inline float smooth(const float* across, int radius, int column, int 
 }
 
 // `out` is a window, `columns` wide, whose corner is at `top`, `left`.
-extern "C" __global__ void mix_rows(const given* source, int height, int width, int first, int step,
-                                    int phases, int count, const float* weights, int top, int left,
-                                    int columns, i64 cells, float* out) {
-    if (grid_thread() >= cells) return;
-    const int row = top + grid_thread() / columns, column = left + grid_thread() % columns;
-    const Taps taps{first, step, phases, count, weights};
-    out[grid_thread()] = taps.mix(row, source + column, height, width);
-}
-
-extern "C" __global__ void mix_columns(const given* source, int width, int first, int step,
-                                       int phases, int count, const float* weights, int columns,
-                                       i64 cells, float* out) {
-    if (grid_thread() >= cells) return;
-    const given* line = source + grid_thread() / columns * width;
-    const Taps taps{first, step, phases, count, weights};
-    out[grid_thread()] = taps.mix(grid_thread() % columns, line, width, 1);
+extern "C" __global__ void mix_rows(i64 first, i64 end, const given* source, int height, int width,
+                                    int first_line, int step, int phases, int taps,
+                                    const float* weights, int top, int left, int columns,
+                                    float* out) {
+    const i64 cell = first + grid_thread();
+    const MixedRows rows{source, height, width, first_line, step, phases, taps, weights};
+    if (cell < end) out[cell] = rows.at(top + cell / columns, left + cell % columns);
 }
 
 // `mixed` has the rows of `out`, and as much of a radius on either side as the grid has.
-extern "C" __global__ void smooth_rows(const float* mixed, int width, const float* across,
-                                       int radius, int left, int columns, i64 cells, float* out) {
-    if (grid_thread() >= cells) return;
-    const float* line = mixed + grid_thread() / columns * width;
-    const auto value = [&](int column) { return line[column]; };
-    out[grid_thread()] = smooth(across, radius, left + grid_thread() % columns, width, value);
+extern "C" __global__ void smooth_rows(i64 first, i64 end, const float* mixed, const float* across,
+                                       int radius, int width, int left, int columns, float* out) {
+    const i64 cell = first + grid_thread();
+    const auto value = [&](int column) { return mixed[cell / columns * width + column]; };
+    if (cell < end) out[cell] = smooth(across, radius, left + cell % columns, width, value);
 }
 
-extern "C" __global__ void blur_cells(const given* source, int height, int width, int first,
-                                      int step, int phases, int count, const float* weights,
-                                      const float* across, int radius, const i64* wanted, i64 cells,
-                                      float* out) {
-    if (grid_thread() >= cells) return;
-    const int row = wanted[grid_thread()] / width;
-    const Taps taps{first, step, phases, count, weights};
-    const auto value = [&](int column) { return taps.mix(row, source + column, height, width); };
-    out[grid_thread()] = smooth(across, radius, wanted[grid_thread()] % width, width, value);
+extern "C" __global__ void blur_cells(i64 first, i64 end, const given* source, int height,
+                                      int width, int first_line, int step, int phases, int taps,
+                                      const float* weights, const float* across, int radius,
+                                      const i64* cells, float* out) {
+    const i64 index = first + grid_thread();
+    if (index >= end) return;
+    const MixedRows rows{source, height, width, first_line, step, phases, taps, weights};
+    const int row = cells[index] / width;
+    const auto value = [&](int column) { return rows.at(row, column); };
+    out[index] = smooth(across, radius, cells[index] % width, width, value);
 }

@@ -3,16 +3,17 @@
 // cell. A launch takes every second tile of every second row, so no two of its tiles touch.
 
 constexpr int SIDE = TILE + 2;  // With a rim of the neighbouring tiles' cells.
+constexpr int MAX_PASSES = 2 * TILE;  // Keeps a launch short. A maze goes on in the next.
 
 // `waiting` marks the tiles whose rim has changed. It has a spare tile on every side.
 extern "C" __global__ void __launch_bounds__(TILE * TILE)
-relax_tiles(const float* friction, int height, int width, double half_down, double half_across,
-            double half_diagonal, int first_down, int first_across, int in_row, u8* waiting,
-            double* costs) {
+relax_tiles(i64 first, i64 end, const float* friction, int height, int width, double half_down,
+            double half_across, double half_diagonal, u8* waiting, double* costs, int first_down,
+            int first_across, int in_row) {
     __shared__ double cost[SIDE * SIDE];
     __shared__ float resistance[SIDE * SIDE];
-    const int down = first_down + 2 * (blockIdx.x / in_row);
-    const int across = first_across + 2 * (blockIdx.x % in_row);
+    const int tile = first / blockDim.x + blockIdx.x;
+    const int down = first_down + 2 * (tile / in_row), across = first_across + 2 * (tile % in_row);
     const int marks_in_row = (width + TILE - 1) / TILE + 2;
     u8* mark = waiting + (i64)(down + 1) * marks_in_row + across + 1;
     if (!*mark) return;  // The whole block leaves: the mark is cleared only after a barrier.
@@ -30,7 +31,7 @@ relax_tiles(const float* friction, int height, int width, double half_down, doub
     const int y = threadIdx.x / TILE, x = threadIdx.x % TILE, here = (y + 1) * SIDE + x + 1;
     const double before = cost[here];
     double least = before;
-    for (;;) {
+    for (int pass = 1;; ++pass) {
 #pragma unroll
         for (int way = 0; way < 9; ++way) {
             const int dy = way / 3 - 1, dx = way % 3 - 1, near = here + dy * SIDE + dx;
@@ -41,6 +42,10 @@ relax_tiles(const float* friction, int height, int width, double half_down, doub
             if (tried < least) least = tried;
         }
         if (!__syncthreads_or(least < cost[here])) break;
+        if (pass == MAX_PASSES) {
+            if (threadIdx.x == 0) *mark = 1;
+            break;
+        }
         cost[here] = least;
         __syncthreads();
     }

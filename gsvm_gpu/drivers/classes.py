@@ -20,24 +20,27 @@ def count_classes(values: Array, where: Array) -> dict[int, int]:
     """
     backend, values = backend_of(values, where), as_grid(values, "values")
     values, where = map(backend.asarray, (values, as_mask(where, "where", values.shape)))
-    if values.itemsize == 1:
-        tally = to_host(backend.filters.count_bytes(values.view(np.uint8).ravel(), where.ravel()))
-        codes = np.arange(256, dtype=np.uint8).view(values.dtype)
-        return dict(sorted((int(codes[byte]), int(tally[byte])) for byte in np.flatnonzero(tally)))
     counts: Counter[int] = Counter()
     for rows in strips(values.shape, backend.window_cells(1 << 20)):
-        found = backend.xp.unique(values[rows][where[rows]], return_counts=True)
-        codes, tally = (to_host(each[: MAX_CLASSES + 1]) for each in found)
-        if values.dtype.kind == "f":
-            broken = codes[(codes != np.rint(codes)) | np.isinf(codes)]
-            if broken.size:
-                raise InputError(
-                    f"found the value {broken[0]:g}; expected whole numbers as classes"
-                )
+        codes, tally = _count_strip(values[rows].ravel(), where[rows].ravel())
         counts.update(dict(zip(map(int, codes), map(int, tally), strict=True)))
         if len(counts) > MAX_CLASSES:
             raise InputError(f"found over {MAX_CLASSES:,} different values; expected classes")
     return dict(sorted(counts.items()))
+
+
+def _count_strip(values: Array, where: Array) -> tuple[np.ndarray, np.ndarray]:
+    backend = backend_of(values)
+    if values.itemsize == 1:
+        tally = to_host(backend.filters.count_bytes(values.view(np.uint8), where))
+        return np.flatnonzero(tally).astype(np.uint8).view(values.dtype), tally[tally > 0]
+    found = backend.xp.unique(values[where], return_counts=True)
+    codes, tally = (to_host(each[: MAX_CLASSES + 1]) for each in found)
+    if codes.dtype.kind == "f":
+        broken = codes[(codes != np.rint(codes)) | np.isinf(codes)]
+        if broken.size:
+            raise InputError(f"found the value {broken[0]:g}; expected whole numbers as classes")
+    return codes, tally
 
 
 def has_code(values: Array, codes: Collection[float]) -> Array:

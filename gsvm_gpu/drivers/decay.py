@@ -39,8 +39,8 @@ def density_distance(values: Array, radius: float, cell_size: CellSize = 1.0) ->
     size = [2 * scipy.fft.next_fast_len(int(span) // 2 + 1, real=True) for span in spans]
     down, across = (xp.arange(int(halo[axis]) + 1) * float(steps[axis]) for axis in (0, 1))
     quadrant = xp.exp(-xp.hypot(down[:, None], across)).astype(np.float32)
-    half_done = _even_spectrum(quadrant, size[1])[:, : size[1] // 2 + 1]
-    decay = xp.ascontiguousarray(half_done.T)
+    along_rows = _even_spectrum(quadrant, size[1])[:, : size[1] // 2 + 1]
+    decay = xp.ascontiguousarray(along_rows.T)
     sums = xp.empty(values.shape, np.float32)
     for corner in itertools.product(*map(range, (0, 0), values.shape, tile)):
         (top, left), (bottom, right) = np.maximum(corner - halo, 0), corner + tile + halo

@@ -6,6 +6,7 @@ import numpy as np
 
 from gsvm_gpu.backends import Array, Backend, backend_of
 from gsvm_gpu.backends.protocol.filters import Blur, Taps
+from gsvm_gpu.errors import InputError
 from gsvm_gpu.grids.checks import CellSize, as_cell_size, as_grid
 from gsvm_gpu.grids.layer import Window, map_strips, window_shape, window_slices
 
@@ -13,6 +14,7 @@ from gsvm_gpu.grids.layer import Window, map_strips, window_shape, window_slices
 _REACH = 4.0
 _TWO_STEP_REACH = 4.5
 _SIGMAS_PER_STRIDE = 1.75  # Aliasing is then below 1e-6.
+_MAX_SIGMA = 1_000_000
 
 
 def kernel_density(values: Array, sigma: float, cell_size: CellSize = 1.0) -> Array:
@@ -39,7 +41,7 @@ def kernel_density(values: Array, sigma: float, cell_size: CellSize = 1.0) -> Ar
 
 
 class DensityLayer:
-    """`kernel_density` as a layer, computed window by window at a cost that `sigma` hardly moves.
+    """`kernel_density` as a layer, computed a window at a time. `sigma` hardly affects its speed.
 
     A wide Gaussian is two narrower ones in turn. After the first the surface is smooth enough to
     keep only every nth line, and the second restores the lines between. So a wide layer holds
@@ -52,11 +54,16 @@ class DensityLayer:
         self.backend = backend = backend_of(values)
         self.shape = height, width = values.shape
         down, across = np.divide(as_cell_size(sigma, "sigma"), as_cell_size(cell_size))
+        if max(down, across) > _MAX_SIGMA:
+            raise InputError(
+                f"The density's radius (sigma) is {max(down, across):g} cells; expected at most "
+                f"{_MAX_SIGMA:,}. Check its units."
+            )
         if values.dtype == bool:
             values = values.view(np.uint8)
         source = backend.asarray(values, np.uint8 if values.dtype == np.uint8 else np.float32)
         if min(down, across) < 2 * _SIGMAS_PER_STRIDE:
-            weights, along_rows = _bell(down, _REACH), _bell(across, _REACH)
+            weights, along_rows = _gaussian(down, _REACH), _gaussian(across, _REACH)
             rows = Taps(height, -(len(weights) // 2), 1, backend.asarray(weights[None]))
             self.halo = max(len(weights), len(along_rows)) // 2
         else:
@@ -75,10 +82,11 @@ class DensityLayer:
         return out
 
     def at(self, flat_cells: Array) -> Array:
+        """The same densities at scattered cells, given as int64 on the layer's device."""
         return self.backend.filters.blur_at(self._blur, flat_cells)
 
 
-def _bell(sigma: float, reach: float) -> np.ndarray:
+def _gaussian(sigma: float, reach: float) -> np.ndarray:
     radius = int(reach * sigma + 0.5)
     weights = np.exp(-0.5 * (np.arange(-radius, radius + 1) / sigma) ** 2)
     return (weights / weights.sum()).astype(np.float32)
@@ -88,7 +96,7 @@ def _two_steps(backend: Backend, length: int, sigma: float) -> tuple[Taps, Taps]
     """The taps that smooth and thin `length` lines, and those that smooth and restore them."""
     stride, step_sigma = int(sigma / _SIGMAS_PER_STRIDE), sigma / math.sqrt(2)
     margin = math.ceil(_TWO_STEP_REACH * step_sigma / stride)
-    weights = _bell(step_sigma, _TWO_STEP_REACH)
+    weights = _gaussian(step_sigma, _TWO_STEP_REACH)
     kept, first = (length - 1) // stride + 2 * margin + 1, -stride * margin - len(weights) // 2
     offsets = stride * np.arange(-margin, margin + 1) - np.arange(min(stride, length))[:, None]
     phases = np.exp(-0.5 * (offsets / step_sigma) ** 2)

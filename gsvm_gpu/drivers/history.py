@@ -14,9 +14,17 @@ from gsvm_gpu.grids.layer import Window, window_shape
 class GrowthRate:
     """The share of the nearby open land that was built on, as a float32 layer.
 
-    It is a weighted mean over Gaussians: `weights` maps each sigma, in the units of `cell_size`,
-    to its weight. Where open land makes up less than about `prior` of a Gaussian, the rate tends
-    to that of the whole map. The two grids must not change while the layer is in use.
+    Parameters
+    ----------
+    developable, gained : NumPy or CuPy grids of bool
+        The land that was open at the start of a period, and the part of it that became urban.
+        They must not change while the layer is in use.
+    weights : mapping from sigma to weight
+        The rate is a weighted mean over these Gaussians. Sigmas are in the units of `cell_size`.
+    prior : float
+        Where open land makes up less than about this share of a Gaussian, the rate tends to that
+        of the whole map.
+    cell_size : float or (height, width)
     """
 
     def __init__(

@@ -53,7 +53,8 @@ def idw(
     if power <= 0 or neighbours < 1:
         raise InputError(f"power is {power} and neighbours {neighbours}; expected both above 0.")
     backend, (height, width) = get_backend(device), as_cell_size(cell_size)
-    size, count = np.array([height / width, 1]), min(neighbours, len(values))
+    aspect, count = height / width, int(min(neighbours, len(values)))
+    size = np.array([aspect, 1])
     tree, surface = scipy.spatial.KDTree(points * size), backend.xp.empty(shape, np.float32)
     known = backend.asarray(points * size), backend.asarray(values)
     tiles = -(-shape[0] // POINT_TILE), -(-shape[1] // POINT_TILE)
@@ -68,7 +69,7 @@ def idw(
         shortlists = Shortlists(*(backend.asarray(each, np.int64) for each in joined))
         top = POINT_TILE * tile_rows.start
         out = surface[top : POINT_TILE * tile_rows.stop]
-        backend.filters.weigh_points(*known, shortlists, size[0], count, float(power), top, out)
+        backend.filters.weigh_points(*known, shortlists, aspect, count, float(power), top, out)
 
     map_strips(backend, interpolate, tiles, _TILES_AT_ONCE)
     return surface

@@ -2,23 +2,27 @@
 
 import numpy as np
 
+from gsvm_gpu.backends import Array, to_host
 from gsvm_gpu.validation.roc import auc
 
 LEAK_SEPARATION = 0.75
-LEAST_GAINS = 20
+MIN_GAINS = 20
 _BANDS = 12
 _BINS = 16
 
 
-def separation(values: np.ndarray, grew: np.ndarray, distance: np.ndarray) -> float | None:
+def separation(values: Array, grew: Array, distance: Array) -> float | None:
     """How well a driver tells cells that `grew` from others as far from urban land: 0.5 to 1.
 
     Nearness to urban land is honest knowledge that many drivers share, so cells are compared only
     within bands of `distance`. The result is the AUC within bands, averaged over the cells that
     grew, of the values either way up, or of the growth rate of their bin if that is higher. Rates
     come from the other half of the cells. None if too few cells grew.
+
+    Each argument has one entry for each sampled cell, and may lie on either device.
     """
-    if np.count_nonzero(grew) < LEAST_GAINS or grew.all():
+    values, grew, distance = map(to_host, (values, grew, distance))
+    if np.count_nonzero(grew) < MIN_GAINS or grew.all():
         return None
     bands = _binned(distance, distance[grew], _BANDS)
     plain = _banded_auc(values, grew, bands)

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from gsvm_gpu.backends import Array, Backend, backend_of, to_host
+from gsvm_gpu.backends import Array, Backend, backend_of
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.grids.checks import as_grid
 from gsvm_gpu.grids.layer import ArrayLayer, Layer, Mapped, Window, map_strips, window_shape
@@ -67,11 +67,7 @@ class DriverStack:
         -------
         float32 array of shape (drivers, rows, columns)
         """
-        shape = len(self.names), *window_shape(window, self.shape)
-        values = self.backend.xp.empty(shape, np.float32)
-        for place, plane in enumerate(self._evaluate(lambda layer: layer.read(window))):
-            values[place] = plane
-        return values
+        return self._planes(window_shape(window, self.shape), lambda layer: layer.read(window))
 
     def at(self, flat_cells: Array) -> Array:
         """Every driver at scattered cells.
@@ -90,18 +86,33 @@ class DriverStack:
             first, last = int(cells.min()), int(cells.max())
             if first < 0 or last >= self.shape[0] * self.shape[1]:
                 raise InputError(f"Cells {first} to {last} leave a grid of {self.shape}.")
-        return self._tabulate(len(cells), lambda layer: self._gather(layer, cells))
+        planes = self._planes(cells.shape, lambda layer: self._gather(layer, cells))
+        return self.backend.xp.ascontiguousarray(planes.T)
 
     def table(
         self, window: Window, cells: Array, low: Array | None = None, factor: Array | None = None
     ) -> Array:
-        """C-contiguous float32 (cells, drivers), for flat indices that count within a window.
+        """Every driver at some cells of a window, scaled for a model. Safe to call from threads.
 
-        `low` and `factor` hold a number for each driver, and give (value - low) * factor, worked
-        out in float32. Safe to call from threads.
+        Parameters
+        ----------
+        window : slice of rows, or (rows, columns)
+        cells : integers
+            Flat indices, counted within the window.
+        low, factor : a number for each driver, optional
+            The table holds (value - low) * factor, worked out in float32.
+
+        Returns
+        -------
+        C-contiguous float32 array of shape (cells, drivers)
         """
-        cells = self._on_device(cells)
-        return self._tabulate(len(cells), lambda layer: layer.read(window).take(cells), low, factor)
+        cells = self.backend.asarray(cells, np.int64)
+        planes = self._planes(cells.shape, lambda layer: layer.read(window).take(cells))
+        if low is not None:
+            planes -= self._per_driver(low, "low")
+        if factor is not None:
+            planes *= self._per_driver(factor, "factor")
+        return self.backend.xp.ascontiguousarray(planes.T)
 
     def with_layers(self, layers: Mapping[str, Layer | Array]) -> DriverStack:
         """A stack with further layers at its end. A layer of a known name replaces it in place."""
@@ -128,52 +139,41 @@ class DriverStack:
             return given
         return ArrayLayer(self._on_device(as_grid(given, f"Driver {name!r}", self.shape)))
 
-    def _evaluate(self, fetch: Callable[[Layer], Array]) -> list[Array]:
-        """Each driver's values. A layer that several share, as dummies do, is fetched once."""
+    def _planes(self, shape: tuple[int, ...], fetch: Callable[[Layer], Array]) -> Array:
+        """float32 (drivers, *shape). A layer that several share, as dummies do, is fetched once."""
+        planes = self.backend.xp.empty((len(self.names), *shape), np.float32)
         known: dict[int, Array] = {}
-        return [_evaluate(layer, fetch, known) for layer in self.layers.values()]
+        if planes.size:
+            for place, layer in enumerate(self.layers.values()):
+                planes[place] = _evaluate(layer, fetch, known)
+        return planes
 
-    def _tabulate(
-        self,
-        count: int,
-        fetch: Callable[[Layer], Array],
-        low: Array | None = None,
-        factor: Array | None = None,
-    ) -> Array:
-        xp, drivers = self.backend.xp, len(self.names)
-        if not count or not drivers:
-            return xp.empty((count, drivers), np.float32)
-        low = self.backend.asarray(xp.zeros(drivers) if low is None else low, np.float32)
-        factor = self.backend.asarray(xp.ones(drivers) if factor is None else factor, np.float32)
-        if not low.shape == factor.shape == (drivers,):
-            raise InputError(
-                f"low is {low.shape} and factor {factor.shape}; expected ({drivers},)."
-            )
-        return self.backend.filters.scaled_table(self._evaluate(fetch), low, factor)
+    def _per_driver(self, numbers: Array, name: str) -> Array:
+        numbers = self.backend.asarray(numbers, np.float32)
+        if numbers.shape != (len(self.names),):
+            raise InputError(f"{name} has shape {numbers.shape}; expected ({len(self.names)},).")
+        return numbers[:, None]
 
     def _gather(self, layer: Layer, cells: Array) -> Array:
         """A layer's values at some cells. One with no `at` is read in the strips that hold them."""
         if hasattr(layer, "at"):
             return layer.at(cells)
         xp, width = self.backend.xp, self.shape[1]
-        order = xp.argsort(cells)
-        ascending = cells[order]
+        values = xp.empty(len(cells), layer.read(slice(0, 1)).dtype)
 
-        def gather_strip(rows: slice) -> Array | None:
-            ends = xp.asarray([rows.start * width, rows.stop * width])
-            first, last = to_host(xp.searchsorted(ascending, ends)).tolist()
-            offsets = ascending[first:last] - rows.start * width
-            return layer.read(rows).take(offsets) if last > first else None
+        def gather_strip(rows: slice) -> None:
+            inside = xp.flatnonzero((cells >= rows.start * width) & (cells < rows.stop * width))
+            if len(inside):
+                values[inside] = layer.read(rows).take(cells[inside] - rows.start * width)
 
-        parts = map_strips(self.backend, gather_strip, self.shape)
-        return xp.concatenate([part for part in parts if part is not None])[xp.argsort(order)]
+        map_strips(self.backend, gather_strip, self.shape)
+        return values
 
 
 def _evaluate(layer: Layer, fetch: Callable[[Layer], Array], known: dict[int, Array]) -> Array:
     """Functions of layers are applied after `fetch`, so only to the cells that are wanted."""
+    if isinstance(layer, Mapped):
+        return layer.function(*(_evaluate(source, fetch, known) for source in layer.layers))
     if id(layer) not in known:
-        if isinstance(layer, Mapped):
-            known[id(layer)] = layer.function(*(_evaluate(of, fetch, known) for of in layer.layers))
-        else:
-            known[id(layer)] = fetch(layer)
+        known[id(layer)] = fetch(layer)
     return known[id(layer)]

@@ -7,7 +7,7 @@ from typing import Protocol
 
 import numpy as np
 
-from gsvm_gpu.backends import Array, Backend
+from gsvm_gpu.backends import Array, Backend, backend_of
 from gsvm_gpu.backends.cpu.threads import map_threads
 from gsvm_gpu.errors import InputError
 
@@ -18,8 +18,8 @@ Window = slice | tuple[slice, slice]
 class Layer(Protocol):
     """A grid that is read a window at a time.
 
-    A layer that is made from cells around a window says how far it looks in `halo`. One that can
-    give scattered cells cheaply has `at(flat_cells)`.
+    A layer that is made from cells around a window has `halo`: how many cells beyond the window
+    it looks. One that can give scattered cells cheaply has `at(flat_cells)`.
     """
 
     def read(self, window: Window) -> Array:
@@ -61,10 +61,12 @@ class Dummy(Mapped):
 
 def equals_code(values: Array, code: float) -> Array:
     """`values == code`, also for a code that the type of `values` cannot hold."""
-    if values.dtype.kind == "f" or not float(code).is_integer():
+    if values.dtype.kind not in "iu":
         return values == code
-    # A narrow type spares NumPy a conversion, and CuPy refuses a plain integer that does not fit.
-    return values == np.min_scalar_type(int(code)).type(code)
+    limits = np.iinfo(values.dtype)
+    if limits.min <= code <= limits.max and code == int(code):
+        return values == int(code)
+    return backend_of(values).xp.zeros(values.shape, bool)  # CuPy would refuse to compare.
 
 
 def window_slices(window: Window, shape: tuple[int, ...]) -> tuple[slice, slice]:

@@ -20,6 +20,7 @@ from gsvm_gpu.errors import InputError
 from gsvm_gpu.grids.layer import ArrayLayer, Dummy, Mapped
 from gsvm_gpu.io.scratch import spill_to_disk
 from gsvm_gpu.suitability.sampling import draw_spaced_cells
+from tests.emulator import machine
 
 SHAPES = [(1, 1), (1, 33), (31, 1), (32, 64), (33, 65), (301, 16), (5, 2100)]
 SIZES = [(30.0, 30.0), (99.955, 99.921)]
@@ -86,6 +87,14 @@ def test_a_route_may_cross_between_tiles_at_their_corners_only(cuda):
     check(cuda, cost_distance, sources, friction, rtol=1e-6)
 
 
+def test_a_maze_within_one_tile_takes_several_launches(cuda):
+    friction = np.ones((15, 30))
+    friction[1::4, 1:] = friction[3::4, :-1] = np.inf
+    sources = np.zeros(friction.shape, bool)
+    sources[0, -1] = True
+    check(cuda, cost_distance, sources, friction, rtol=1e-6)
+
+
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("sigma", [0.1, 2, 4, 40])
 def test_densities(cuda, shape, sigma):
@@ -123,8 +132,7 @@ def test_idw(cuda, count, power, monkeypatch):
 
 
 @pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int32, np.float32])
-def test_classes(cuda, dtype, monkeypatch):
-    monkeypatch.setattr(filters, "_SCANNED_AT_ONCE", 100)
+def test_classes(cuda, dtype):
     values = np.random.default_rng(0).choice([-1, 0, 7, 100], (17, 33)).astype(dtype)
     where = noise(values.shape) < 0.5
     assert count_classes(cuda.asarray(values), where) == count_classes(values, where)
@@ -147,8 +155,7 @@ def test_bad_device_grids_are_refused(cuda):
 
 @pytest.mark.parametrize("spacing", [0, 4])
 @pytest.mark.parametrize("share", [0, 0.3])
-def test_samples(cuda, spacing, share, monkeypatch):
-    monkeypatch.setattr(filters, "_SCANNED_AT_ONCE", 100)
+def test_samples(cuda, spacing, share):
     allowed = noise((33, 65)) < share
     found, expected = (
         draw_spaced_cells(grid, 40, np.random.default_rng(1), spacing=spacing)
@@ -194,6 +201,7 @@ def test_no_grid_crosses_to_the_host(emulator):
     values = stack.read(slice(None))[0]
     chosen = values > 0.5
     stack.at(draw_spaced_cells(chosen, 10, np.random.default_rng(0), spacing=0))
+    draw_spaced_cells(chosen, 10, np.random.default_rng(0), spacing=2)
     stack.table(slice(None), stack.gaps)
     count_classes(chosen, chosen)
     cost_distance(chosen, values)
@@ -201,7 +209,7 @@ def test_no_grid_crosses_to_the_host(emulator):
     decay.density_distance(transforms.log(slope(values)), 3)
     idw([[1, 2]], [3], shape, device="cuda")
     fill_gaps(values, chosen)
-    assert emulator.to_host < 256 * 8 + 500  # The counts of classes, and a few numbers.
+    assert emulator.to_host < 256 * 8 + 1000  # The counts of classes, and a few numbers.
 
 
 @pytest.mark.parametrize("shape", [(16, 2048), (2048, 16)])
@@ -210,3 +218,30 @@ def test_thin_grids_are_spread_over_many_threads(emulator, shape):
     distance_to(features)
     kernel_density(features, 2)
     assert min(blocks * threads for _, blocks, threads, *_ in emulator.launches) >= 1024
+
+
+def test_long_work_is_split_into_short_launches(small_cuda, monkeypatch):
+    monkeypatch.setattr(filters, "_THREADS_PER_LAUNCH", 1024)
+    values = noise((70, 300)).astype(np.float32)
+    features = values < 0.01
+
+    def filled(values, valid):
+        values = values.copy()
+        fill_gaps(values, valid)
+        return values
+
+    check(small_cuda, distance_to, features)
+    check(small_cuda, filled, values, features)
+    check(small_cuda, cost_distance, features[:9], values[:9], rtol=1e-6)
+    for sigma in (2, 9):
+        check(small_cuda, kernel_density, values, sigma)
+    check(small_cuda, lambda grid, at: DensityLayer(grid, 1).at(at), values, np.arange(2000))
+    points = 70 * noise((30, 2)), noise(30), (70, 40)
+    assert_same(idw(*points, device="cuda"), idw(*points), rtol=1e-6)
+    assert max(each.blocks * each.threads for each in machine.current.launches) == 1024
+
+
+def test_a_distance_needs_under_ten_bytes_a_cell(emulator):
+    features = Backend("cuda").asarray(noise((200, 300)) < 0.01)
+    distance_to(features)
+    assert 5 < emulator.peak_bytes / features.size < 10

@@ -6,11 +6,13 @@ from scipy import ndimage, signal
 
 from gsvm_gpu.backends.cpu.threads import limit_threads
 from gsvm_gpu.drivers import decay, transforms
-from gsvm_gpu.drivers.classes import count_classes, dummy_code, number_classes
+from gsvm_gpu.drivers.classes import count_classes, dummy_code, has_code, number_classes
 from gsvm_gpu.drivers.density import DensityLayer, kernel_density
+from gsvm_gpu.drivers.history import GrowthRate
 from gsvm_gpu.drivers.interpolation import dasymetric, idw
 from gsvm_gpu.drivers.leaks import LEAK_SEPARATION, separation
 from gsvm_gpu.drivers.terrain import slope
+from gsvm_gpu.errors import InputError
 
 shapes = st.tuples(st.integers(1, 90), st.integers(1, 90))
 sizes = st.sampled_from([(1.0, 1.0), (1.0, 1.6), (0.5, 1.0)])
@@ -28,10 +30,41 @@ def test_density_equals_scipys_gaussian(shape, sigma, size, as_bool):
 
 
 @pytest.mark.parametrize("sigma", [2, 9])
-def test_windows_never_change_a_density(sigma):
-    cells = noise((50, 40)) < 0.2
-    window = DensityLayer(cells, sigma).read(slice(13, 31))
-    np.testing.assert_array_equal(window, kernel_density(cells, sigma)[13:31])
+def test_windows_and_single_cells_never_change_a_density(sigma):
+    cells = noise((50, 600)) < 0.2
+    layer, whole = DensityLayer(cells, sigma), kernel_density(cells, sigma)
+    for window in (np.s_[13:31], np.s_[:4, 3:590], np.s_[40:, 595:]):
+        np.testing.assert_array_equal(layer.read(window), whole[window])
+    np.testing.assert_array_equal(layer.at(np.arange(whole.size)), whole.ravel())
+
+
+@pytest.mark.parametrize("sigma", [1, 3, 4, 9])
+@pytest.mark.parametrize("corner", range(90, 95))
+def test_a_density_sees_nothing_beyond_its_halo(sigma, corner):
+    outside = np.ones((200, 200), bool)
+    halo = DensityLayer(outside, sigma).halo
+    outside[corner - halo : corner + halo + 1, corner - halo : corner + halo + 1] = False
+    assert halo < 8 * sigma and outside.any()
+    assert DensityLayer(outside, sigma).read(slice(corner, corner + 1))[0, corner] == 0
+
+
+def test_an_absurd_radius_is_refused():
+    with pytest.raises(InputError, match="units"):
+        kernel_density(noise((3, 3)), 1e12)
+
+
+def test_growth_rates_are_ratios_of_scipys_gaussians():
+    developable = noise((60, 70)) < np.linspace(-0.5, 1, 70)
+    gained = developable & (noise((60, 70), 1) < 0.2)
+    overall, expected = gained.sum() / developable.sum(), 0
+    for sigma, share in ((1, 0.75), (5, 0.25)):
+        built, available = (
+            ndimage.gaussian_filter(grid * 1.0, sigma, mode="constant")
+            for grid in (gained, developable)
+        )
+        expected += share * (built + 0.03 * overall) / (available + 0.03)
+    rates = GrowthRate(developable, gained, {30: 3, 150: 1}, prior=0.03, cell_size=30)
+    np.testing.assert_allclose(rates.read(slice(None)), expected, atol=2e-4)
 
 
 @pytest.mark.parametrize("radius", [0.5, 2, 300])
@@ -94,6 +127,7 @@ def test_transforms_keep_sign_and_zero():
 def test_classes_are_counted_numbered_and_dummy_coded(dtype):
     values = np.array([[-5, 7, 7], [100, 7, -5]], dtype)
     assert count_classes(values, values != 100) == {-5: 2, 7: 3}
+    assert has_code(values, [7.0, 251, 263, -5.5, np.nan]).tolist() == (values == 7).tolist()
     assert number_classes(values, {-5: 1, 7: 2}).tolist() == [[1, 2, 2], [0, 2, 1]]
     assert {code: grid.sum() for code, grid in dummy_code(values).items()} == {-5: 2, 7: 3, 100: 1}
 

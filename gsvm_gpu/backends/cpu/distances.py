@@ -50,18 +50,13 @@ def _sweep_columns(start: int, stop: int, features: np.ndarray, nearest: np.ndar
 @compiled
 def _measure_rows(start: int, stop: int, grid: np.ndarray, aspect: float, unit: float) -> None:
     width = grid.shape[1]
-    columns = np.arange(width + 2.0 * LANES)
-    rises, squares = np.full(len(columns), np.inf), np.empty(len(columns))
-    owners = np.empty(width // LANES + 2, np.int64)
+    columns, rises, owners = _work_arrays(width)
+    squares = np.empty(len(columns))
     for row in range(start, stop):
         line = grid[row]
-        _square_rises(line, row, aspect, rises)
-        _bisect(columns, rises, width, owners)
+        _bisect(line, row, aspect, columns, rises, owners)
         for left in range(0, width, LANES):
-            here, least = simd.load(columns, left), simd.filled(rises, np.inf)
-            for column in range(owners[left // LANES], owners[left // LANES + 1] + 1):
-                least = simd.minimum(_squares_to(column, here, columns, rises), least)
-            simd.store(squares, left, least)
+            simd.store(squares, left, _search_cells(left, columns, rises, owners)[0])
         for column in range(width):
             line[column] = unit * np.sqrt(squares[column])
 
@@ -69,47 +64,56 @@ def _measure_rows(start: int, stop: int, grid: np.ndarray, aspect: float, unit: 
 @compiled
 def _fill_rows(start: int, stop: int, grid: np.ndarray, aspect: float, values: np.ndarray) -> None:
     width = grid.shape[1]
-    columns = np.arange(width + 2.0 * LANES)
-    rises, sources = np.full(len(columns), np.inf), np.empty(LANES)
-    owners = np.empty(width // LANES + 2, np.int64)
+    columns, rises, owners = _work_arrays(width)
+    sources = np.empty(LANES)
     for row in range(start, stop):
         line = grid[row]
-        _square_rises(line, row, aspect, rises)
-        _bisect(columns, rises, width, owners)
+        _bisect(line, row, aspect, columns, rises, owners)
         for left in range(0, width, LANES):
-            if not simd.bits(simd.load(rises, left) > 0):
-                continue
-            here, least = simd.load(columns, left), simd.filled(rises, np.inf)
-            owner = here
-            for column in range(owners[left // LANES], owners[left // LANES + 1] + 1):
-                square = _squares_to(column, here, columns, rises)
-                owner = simd.where(square < least, simd.item(columns, column), owner)
-                least = simd.minimum(square, least)
-            simd.store(sources, 0, owner)
-            for lane in range(min(LANES, width - left)):
-                source = np.uintp(sources[lane])
-                values[row, np.uintp(left + lane)] = values[np.uintp(line[source]), source]
+            if simd.bits(simd.load(rises, left) > 0):
+                simd.store(sources, 0, _search_cells(left, columns, rises, owners)[1])
+                for lane in range(min(LANES, width - left)):
+                    source = np.uintp(np.int64(sources[lane]))
+                    cell = np.uintp(np.int64(line[source])), source
+                    values[np.uintp(row), np.uintp(left + lane)] = values[cell]
+
+
+@compiled
+def _work_arrays(width: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Column numbers, squared distances to each column's feature, and every 16th cell's owner."""
+    columns = np.arange(width + 2.0 * LANES)
+    return columns, np.full(len(columns), np.inf), np.empty((width - 1) // LANES + 2, np.int64)
 
 
 @inlined
-def _square_rises(nearest: np.ndarray, row: int, aspect: float, rises: np.ndarray) -> None:
-    for column in range(len(nearest)):
+def _search_cells(
+    left: int, columns: np.ndarray, rises: np.ndarray, owners: np.ndarray
+) -> tuple[Vector, Vector]:
+    """The squared distances and the owners of 16 cells."""
+    here = owner = simd.load(columns, left)
+    least = simd.filled(rises, np.inf)
+    for column in range(owners[left // LANES], owners[left // LANES + 1] + 1):
+        run = here - simd.item(columns, column)
+        square = simd.fma(run, run, simd.item(rises, column))  # run^2 is exact, fused or not.
+        owner = simd.where(square < least, simd.item(columns, column), owner)
+        least = simd.minimum(square, least)
+    return least, owner
+
+
+@inlined
+def _bisect(
+    nearest: np.ndarray,
+    row: int,
+    aspect: float,
+    columns: np.ndarray,
+    rises: np.ndarray,
+    owners: np.ndarray,
+) -> None:
+    """Fill in a row's `rises` and `owners`. The last owner is of a cell past the row's end."""
+    width, count, stride = len(nearest), len(owners), 1
+    for column in range(width):
         rise = (nearest[column] - np.float64(row)) * aspect
         rises[column] = rise * rise
-
-
-@inlined
-def _squares_to(column: int, here: Vector, columns: np.ndarray, rises: np.ndarray) -> Vector:
-    run = here - simd.item(columns, column)
-    return simd.fma(
-        run, run, simd.item(rises, column)
-    )  # run^2 is exact, so fusing changes nothing.
-
-
-@inlined
-def _bisect(columns: np.ndarray, rises: np.ndarray, width: int, owners: np.ndarray) -> None:
-    """Find the owner of every 16th cell, up to the first that lies past the end of the row."""
-    count, stride = (width - 1) // LANES + 2, 1
     while 2 * stride <= count:
         stride *= 2
     while stride:

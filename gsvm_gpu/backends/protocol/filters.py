@@ -4,7 +4,6 @@ Grids are C-contiguous. `aspect` is a cell's height over its width. Unless a pri
 otherwise, both devices give the same bits (a GPU takes float32 values under 1e-38 as 0).
 """
 
-from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 from gsvm_gpu.backends import Array
@@ -95,12 +94,6 @@ class FilterPrimitives(Protocol):
 
     def count_bytes(self, values: Array, where: Array) -> Array:
         """int64 (256,): how often each uint8 value occurs where `where` is true. Both are flat."""
-
-    def find_ranked(self, mask: Array, ranks: Array) -> Array:
-        """flatnonzero(mask)[ranks], for a flat mask and ascending int64 ranks, in little memory."""
-
-    def scaled_table(self, columns: Sequence[Array], low: Array, factor: Array) -> Array:
-        """float32 (cells, columns) of (column - low) * factor, with each step in float32."""
 
     def resident_bytes(self) -> int:
         """The size of the largest layer that should stay in this device's memory between uses."""
