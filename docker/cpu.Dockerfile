@@ -12,7 +12,7 @@ COPY . /src
 RUN pip install --no-cache-dir "/src[dask,vector]" && rm -rf /src
 
 # Under /tmp, so that the caches work with any --user.
-ENV NUMBA_CACHE_DIR=/tmp/numba MPLCONFIGDIR=/tmp/matplotlib
+ENV NUMBA_CACHE_DIR=/tmp/numba
 USER 1000
 WORKDIR /study
 CMD ["gsvm", "--help"]

@@ -14,7 +14,7 @@ RUN pip install --no-cache-dir "/src[cuml13,dask,vector]" "dask-cuda>=26.10" && 
 
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
 # Under /tmp, so that the caches work with any --user.
-ENV NUMBA_CACHE_DIR=/tmp/numba MPLCONFIGDIR=/tmp/matplotlib CUPY_CACHE_DIR=/tmp/cupy
+ENV NUMBA_CACHE_DIR=/tmp/numba CUPY_CACHE_DIR=/tmp/cupy
 USER 1000
 WORKDIR /study
 CMD ["gsvm", "--help"]

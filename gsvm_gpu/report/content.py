@@ -6,52 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from gsvm_gpu.pipeline.explanation import LocalCoefficients, SearchCurve, SearchGrid
 from gsvm_gpu.validation.scores import Scores
-
-Numbers = Sequence[float | None] | np.ndarray
-
-
-@dataclass(frozen=True, kw_only=True)
-class SearchCurve:
-    """Scores along one setting. Each series has a value for every x; None or NaN leaves a gap."""
-
-    title: str
-    x_label: str
-    y_label: str
-    x: Sequence[float] | np.ndarray
-    series: Mapping[str, Numbers]
-    chosen: float | None = None
-    log_x: bool = False
-
-
-@dataclass(frozen=True, kw_only=True)
-class SearchGrid:
-    """Scores over two settings, such as C by gamma: `scores[i, j]` is at `y[i]` and `x[j]`."""
-
-    title: str
-    x_label: str
-    y_label: str
-    score_label: str
-    x: Sequence[float] | np.ndarray
-    y: Sequence[float] | np.ndarray
-    scores: np.ndarray
-    chosen: tuple[float, float] | None = None  # (x, y)
-    lower_is_better: bool = True
-
-
-@dataclass(frozen=True, kw_only=True)
-class LocalCoefficients:
-    """The local models' weights: `values[i, j]` is for driver `names[j]` at sample i."""
-
-    rows: np.ndarray
-    columns: np.ndarray
-    names: Sequence[str]
-    values: np.ndarray
 
 
 @dataclass(frozen=True, kw_only=True)
 class ReportContent:
-    """One run. Every grid has the shape of `exists`, and none is changed or copied whole."""
+    """One run. Every grid is a NumPy array of the shape of `exists`, and none is changed."""
 
     title: str
     cell_size: float | None  # a cell's width in metres; None gives scale bars in cells
@@ -88,3 +49,7 @@ class ReportContent:
     # P_local - P_global. It may hold only every k-th row and column, as `grid[::k, ::k]` does.
     local_minus_global: np.ndarray | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)  # may nest; shown with dotted keys
+
+    @property
+    def cell_km2(self) -> float | None:
+        return self.cell_size and self.cell_size * (self.cell_height or self.cell_size) / 1e6

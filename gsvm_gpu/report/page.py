@@ -8,14 +8,19 @@ import numpy as np
 
 from gsvm_gpu.backends.cpu.threads import together
 from gsvm_gpu.report import skill, verdict
-from gsvm_gpu.report.charts import Line, LineChart, bars, heat_map, line_chart, search_chart
+from gsvm_gpu.report.charts import Bars, HeatMap, Line, LineChart, search_chart
 from gsvm_gpu.report.content import ReportContent
 from gsvm_gpu.report.maps import Atlas
 from gsvm_gpu.report.pieces import Notes, Section, Table, write_page
 from gsvm_gpu.report.wording import period
 
-_BAND_ROWS = 256
 _MAX_OPEN_ROWS = 20
+_GLOSSARY = (
+    "Where they appear, “weight” (W) is the weight of the local models and “bandwidth” their "
+    "number of samples. “C” is the SVM's penalty for errors, and a higher “gamma” narrows its "
+    "kernel. “alpha” is the randomness, “strength” and “reach” set the pull of urban neighbours, "
+    "and “parcel” is the side, in cells, of the blocks that share a random draw."
+)
 
 
 def write_report(path: Path, content: ReportContent) -> None:
@@ -26,93 +31,68 @@ def write_report(path: Path, content: ReportContent) -> None:
         subtitle=f"Urban growth, {period(content.simulation_period)}",
         lead=verdict.lead(content),
         standing=verdict.standing(content),
-        sections=list(_sections(content, Atlas(content))),
+        sections=_sections(content, Atlas(content)),
     )
 
 
 def _sections(run: ReportContent, atlas: Atlas) -> Iterator[Section]:
     scores, name = run.scores, verdict.subject(run).capitalize()
     named = skill.by_name(scores, name) if scores else {}
-    notes = Notes(title="Worth knowing", lines=run.notes) if run.notes else None
-    forecast, errors, by_year, growth, chances, moved, surface, local = together(
-        *(atlas.forecast, atlas.errors, atlas.growth_by_year, lambda: _growth_chart(run, atlas)),
-        *(atlas.probability, atlas.density_change, atlas.suitability),
-        lambda: _local_section(run, atlas),
+    coefficients, errors, forecast, by_year, probability, moved, suitability, gap = together(
+        *(atlas.coefficients, atlas.errors, atlas.forecast, atlas.growth_by_year),
+        *(atlas.probability, atlas.density_change, atlas.suitability, atlas.local_minus_global),
     )
-    yield Section("", [forecast, verdict.headline_figures(run), notes])
+    yield Section("", [forecast, verdict.headline_figures(run), Notes(lines=run.notes)])
     yield Section("Hits and misses", [errors, skill.error_figures(scores) if scores else None])
     if scores:
-        yield Section(
-            "Against simple rules",
-            [skill.score_table(named), skill.lead_table(scores), skill.detail_table(named)],
-            "A model earns trust by beating rules that need no model. Each rule places as many "
-            "cells as the model did, and knows no drivers and no exclusions.",
-        )
-    yield Section("Year by year", [by_year, growth])
-    yield Section(
-        "Uncertainty",
-        [chances, skill.reliability_chart(scores.calibration) if scores else None],
-        "The simulation is run many times with different random draws.",
-    )
-    if scores:
-        yield Section("Ranking", [skill.roc_chart(named), skill.toc_chart(named)])
-        yield Section(
-            "Pattern",
-            [
-                skill.shape_table(scores, name),
-                skill.resolution_chart(named),
-                moved,
-                skill.density_table(scores),
-            ],
-        )
-    yield Section(
-        "Searches",
-        [*map(search_chart, run.search_curves), *map(heat_map, run.search_grids)],
-        "How the model's settings were chosen.",
-    )
-    importance = bars(run.importance, title="Driver importance", caption=run.importance_label)
-    yield Section("Drivers", [surface, importance if run.importance else None])
-    yield local
-    yield Section("Settings", list(_settings_tables(run.settings)))
-
-
-def _local_section(run: ReportContent, atlas: Atlas) -> Section:
-    maps, text = atlas.coefficients(), ""
-    if maps and (local := run.local_coefficients):
         text = (
-            "Each dot on the small maps is one local model. Where it is orange, more of that "
-            "driver goes with more growth; where it is blue, with less. Drivers that resemble each "
-            "other share their weight, so read broad patterns and not single dots. Models with "
-            "no weights at all, as where nothing grew, are not drawn."
+            "A useful model should beat these simple rules. Each places as many cells as the "
+            "model did, and uses no drivers and no exclusions."
         )
-        if len(maps) < len(local.names):
-            text += f" These are the {len(maps)} strongest of {len(local.names)} drivers."
-    return Section("Local models", [*maps, atlas.local_minus_global()], text)
+        main, details = skill.score_tables(named)
+        yield Section("Against simple rules", [main, skill.lead_table(scores), details], text)
+    yield Section("Year by year", [by_year, _growth_chart(run, run.year[atlas.new])])
+    reliability = skill.reliability_chart(scores.calibration) if scores else None
+    text = "The simulation is run many times with different random draws."
+    yield Section("Uncertainty", [probability, reliability], text)
+    if scores:
+        yield Section("Ranking", skill.ranking_charts(named))
+        shapes, density = skill.shape_table(scores, name), skill.density_table(scores.density)
+        yield Section("Pattern", [shapes, skill.resolution_chart(named), moved, density])
+    grids = [HeatMap(grid, title=grid.title) for grid in run.search_grids]
+    searches = [*map(search_chart, run.search_curves), *grids]
+    yield Section("Searches", searches, "How the model's settings were chosen.")
+    importance = Bars(run.importance, title="Driver importance", caption=run.importance_label)
+    yield Section("Drivers", [suitability, importance if run.importance else None])
+    text = _local_text(run, len(coefficients)) if coefficients else ""
+    yield Section("Local models", [*coefficients, gap], text)
+    yield Section("Settings", list(_settings_tables(run.settings)), _GLOSSARY)
 
 
-def _growth_chart(run: ReportContent, atlas: Atlas) -> LineChart:
+def _local_text(run: ReportContent, maps: int) -> str:
+    drivers = len(run.local_coefficients.names) if run.local_coefficients else 0
+    return (
+        "Each dot on the small maps is one local model's coefficient. Orange means that higher "
+        "values of the driver go with more growth, and blue with less. Correlated drivers share "
+        "their weight, so read broad patterns and not single dots. Models whose coefficients are "
+        "all 0, as where nothing grew, are not drawn."
+    ) + (f" These are the {maps} strongest of {drivers} drivers." if maps < drivers else "")
+
+
+def _growth_chart(run: ReportContent, years: np.ndarray) -> LineChart:
     start, end = run.simulation_period
-    cells = np.zeros(end - start + 1)
-    for top in range(0, len(run.year), _BAND_ROWS):
-        band = slice(top, top + _BAND_ROWS), slice(None)
-        years = run.year[band][atlas.is_new(band)].astype(np.int64)
-        cells += np.bincount(years - start, minlength=cells.size)
-    scale, unit = 1.0, "cells"
-    if run.cell_size:
-        scale, unit = run.cell_size * (run.cell_height or run.cell_size) / 1e6, "km²"
-    lines = [Line("Simulated", np.arange(start, end + 1), scale * cells.cumsum())]
+    cells = np.bincount(years.astype(np.int64) - start, minlength=end - start + 1).cumsum()
+    scale, y_label = (run.cell_km2, "Area (km²)") if run.cell_km2 else (1, "Cells")
+    lines = [Line("Simulated", range(start, end + 1), scale * cells)]
     if run.scores:
         lines.append(Line("Observed", [end], [scale * run.scores.observed_cells]))
-    return line_chart(
-        lines, title=f"New urban land since {start}", x_label="Year", y_label=f"Area, in {unit}"
-    )
+    return LineChart(lines, "Year", y_label, title=f"New urban land since {start}")
 
 
 def _settings_tables(settings: Mapping[str, Any]) -> Iterator[Table]:
     """One table of the short entries, and a folded one for each long group."""
-    groups = {key: list(_flattened({key: value})) for key, value in settings.items()}
-    long = [key for key, rows in groups.items() if len(rows) > _MAX_OPEN_ROWS]
-    if rows := [row for key, rows in groups.items() if key not in long for row in rows]:
+    long = [key for key in settings if len([*_flattened({key: settings[key]})]) > _MAX_OPEN_ROWS]
+    if rows := list(_flattened({key: settings[key] for key in settings if key not in long})):
         yield Table(columns=[], rows=rows, prose=True)
     for key in long:
         rows = list(_flattened(settings[key]))

@@ -1,29 +1,37 @@
 """The parts of a page, and the writing of one. All text is plain text, and is escaped."""
 
-import base64
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import jinja2
 
 from gsvm_gpu import __version__
-from gsvm_gpu.report.wording import number
+from gsvm_gpu.report.wording import brief, heading, number
 
 Width = Literal["full", "most", "half", "third", "quarter"]
 Cell = str | int | float | None
 
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("gsvm_gpu.report", "."),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.filters |= {"brief": brief, "number": number}
+
 
 @dataclass(frozen=True, kw_only=True)
 class Piece:
-    """Something with a heading and a caption. `width` is its share of a wide screen."""
+    """Something with a heading and a caption, which the macro `kind` of page.html draws."""
 
     kind: ClassVar[str]
     title: str = ""
     caption: str = ""
-    width: Width = "half"
+    width: Width = "half"  # its share of a wide screen
+    folded: bool = False  # shown after a click on the title
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,16 +43,13 @@ class Table(Piece):
     rows: Sequence[Sequence[Cell]]
     strong: Sequence[int] = ()
     prose: bool = False  # cells are words that wrap, not figures in line
-    folded: bool = False  # shown after a click on the title
     width: Width = "full"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Figures(Piece):
-    """Headline numbers, each as (value, what it is)."""
-
     kind = "figures"
-    entries: Sequence[tuple[str, str]]
+    entries: Sequence[tuple[str, str]]  # a headline number, and what it is
     width: Width = "third"
 
 
@@ -52,50 +57,39 @@ class Figures(Piece):
 class Notes(Piece):
     kind = "notes"
     lines: Sequence[str]
+    title: str = "Notes"
     width: Width = "full"
+
+    def __bool__(self) -> bool:
+        return bool(self.lines)
 
 
 @dataclass(frozen=True)
 class Section:
-    """Pieces that are None are skipped, and so is a section with none left."""
+    """Pieces that are None or empty notes are skipped, and so is a section with none left."""
 
     title: str
     pieces: Sequence[Piece | None]
     text: str = ""
 
 
+def table_of(records: Iterable[Mapping], keys: Sequence[str], **options: Any) -> Table:
+    """A row for each record, and a column for each of the keys."""
+    rows = [[record[key] for key in keys] for record in records]
+    return Table(columns=list(map(heading, keys)), rows=rows, **options)
+
+
 def write_page(
     path: Path,
     *,
     title: str,
-    sections: Sequence[Section],
+    sections: Iterable[Section],
     subtitle: str = "",
     lead: str = "",
     standing: tuple[str, str] | None = None,
 ) -> None:
     """Write one self-contained page. `standing` is a badge and a sentence to go under the lead."""
-    page = _template().render(
-        title=title,
-        subtitle=subtitle,
-        lead=lead,
-        standing=standing,
-        sections=[section for section in sections if any(section.pieces)],
-        version=__version__,
-    )
+    header = {"title": title, "subtitle": subtitle, "lead": lead, "standing": standing}
+    shown = [section for section in sections if any(section.pieces)]
+    page = _TEMPLATES.get_template("page.html").render(header, sections=shown, version=__version__)
     Path(path).write_text(page, encoding="utf-8", errors="replace")
-
-
-@cache
-def _template() -> jinja2.Template:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("gsvm_gpu.report", "."),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters["number"] = number
-    environment.filters["png"] = lambda data: (
-        "data:image/png;base64," + base64.b64encode(data).decode()
-    )
-    return environment.get_template("page.html")

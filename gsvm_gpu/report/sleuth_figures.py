@@ -1,71 +1,68 @@
-"""The map of growth by rule, and the urban DNA petri dish."""
-
-from typing import Any
+"""The map of growth by rule, and the urban DNA petri dish, as images with their legends."""
 
 import numpy as np
-from matplotlib.colors import ListedColormap
-from matplotlib.figure import Figure
-from matplotlib.patches import Patch
-from numpy.typing import NDArray
+from PIL import Image, ImageDraw
 
 from gsvm_gpu.growth.sleuth.petri import PetriDish
+from gsvm_gpu.report import colours
+from gsvm_gpu.report.canvas import Canvas, Map, Ramp, palette_image, share_ramp
 
-_RULE_COLOURS = {
-    "Not developed": "#f4f4f2",
-    "Spontaneous": "#cc79a7",
-    "New centre": "#009e73",
-    "Edge": "#e69f00",
-    "Road": "#0072b2",
-    "Urban at the start": "#3a3a3a",
-}
-_LONGEST_SIDE = 2000
+_RULES = {"Spontaneous": "#cc79a7", "New centre": "#009e73", "Edge": "#e69f00", "Road": "#0072b2"}
+_MARGIN, _LINE = 24, 28
 
 
-def rule_figure(rule: NDArray[np.uint8], start: NDArray[np.bool_], title: str) -> Figure:
+def rule_figure(rule: np.ndarray, start: np.ndarray, title: str) -> Image.Image:
     """`rule` is 1 to 4 where a cell develops. The legend counts the cells."""
-    classes = np.where(start, len(_RULE_COLOURS) - 1, rule)
-    every = -(-max(rule.shape) // _LONGEST_SIDE)
-    height = float(np.clip(6.5 * rule.shape[0] / rule.shape[1], 2, 10))
-    figure = Figure(figsize=(6.5, height + 1), dpi=160, layout="constrained")
-    axes = figure.subplots()
-    colours = ListedColormap(list(_RULE_COLOURS.values()))
-    axes.imshow(
-        classes[::every, ::every], colours, vmin=0, vmax=colours.N - 1, interpolation="nearest"
-    )
-    axes.set(title=title, xticks=[], yticks=[])
-    patches = [
-        Patch(color=colour, label=f"{name}: {np.count_nonzero(classes == code):,}")
-        for code, (name, colour) in enumerate(_RULE_COLOURS.items())
+    canvas = Canvas(np.ones_like(start), None)
+    canvas.cover(start, colours.ROAD, f"Urban at the start: {start.sum():,} cells")
+    for code, (name, colour) in enumerate(_RULES.items(), 1):
+        won = (rule == code) & ~start
+        canvas.background.append((canvas.sample(won), colour, f"{name}: {won.sum():,} cells"))
+    return _panel(canvas.draw(title, ""), 1000)
+
+
+def petri_figure(dish: PetriDish) -> Image.Image:
+    canvas, yearly = Canvas(np.ones_like(dish.road), None, len(dish.road)), dish.plain.yearly
+    steepest, greys = max(dish.slope.max(), 1), ["#ffffff", "#303030"]
+    slope = Ramp("Slope (%)", greys, ["0", f"{steepest:.3g}"], dish.slope / steepest)
+    suitability = Ramp("Suitability", colours.COOL, ["0", "0.5", "1"], dish.suitability)
+    road = dish.road, colours.NEW_ROAD, "Road"
+    maps = [
+        canvas.draw("Terrain. Growth starts from the centre cell", "", slope, road),
+        canvas.draw("Suitability. North is up", "", suitability),
     ]
-    figure.legend(handles=patches[1:], loc="outside lower center", ncols=3, frameon=False)
-    return figure
+    for name, forecast in ("Without", dish.plain), ("With", dish.guided):
+        title = f"{name} suitability: {forecast.yearly.mean['urban'][0, -1]:,.0f} urban cells"
+        maps.append(canvas.draw(title, "", share_ramp(forecast.probability)))
+    panels = [_panel(each, 603) for each in maps]
+    width, height = panels[0].size
+    sheet = Image.new("RGB", (2 * width, 2 * (height + _LINE)), "white")
+    for place, panel in enumerate(panels):
+        sheet.paste(panel, (place % 2 * width, place // 2 * height + 2 * _LINE))
+    named = (f"{name} {value:.3g}" for name, value in dish.coefficients._asdict().items())
+    heading = f"Urban DNA: {yearly.runs} runs of {len(yearly.years)} years, with {', '.join(named)}"
+    ImageDraw.Draw(sheet).text((_MARGIN, _MARGIN), heading.replace("_", " "), "black", font_size=20)
+    return sheet
 
 
-def petri_figure(dish: PetriDish) -> Figure:
-    figure = Figure(figsize=(9, 8), dpi=150, layout="constrained")
-    (terrain, guide), (plain, guided) = figure.subplots(2, 2)
-
-    def show(axes: Any, values: NDArray[Any], title: str, colours: str, most: float) -> Any:
-        axes.set(title=title, xticks=[], yticks=[])
-        return axes.imshow(values, colours, vmin=0, vmax=most, interpolation="nearest")
-
-    slope = show(terrain, dish.slope, "Slope, road and seed", "Greys", max(dish.slope.max(), 1))
-    figure.colorbar(slope, ax=terrain, label="Slope (%)", shrink=0.8)
-    centre = len(dish.road) // 2
-    terrain.axvline(centre, color=_RULE_COLOURS["Road"])
-    terrain.plot(centre, centre, "o", color="#d55e00")
-    suitability = show(guide, dish.suitability, "Suitability (north is up)", "viridis", 1)
-    figure.colorbar(suitability, ax=guide, label="P", shrink=0.8)
-    for axes, forecast, name in ((plain, dish.plain, "Without"), (guided, dish.guided, "With")):
-        title = f"{name} suitability: {forecast.yearly.mean['urban'][0, -1]:,.0f} cells"
-        image = show(axes, forecast.probability, title, "magma_r", 1)
-        figure.colorbar(image, ax=axes, label="Share of runs", shrink=0.8)
-    named = (
-        f"{name.replace('_', ' ')} {value:.3g}"
-        for name, value in dish.coefficients._asdict().items()
-    )
-    yearly = dish.plain.yearly
-    figure.suptitle(
-        f"Urban DNA: {yearly.runs} runs of {len(yearly.years)} years\n{', '.join(named)}"
-    )
-    return figure
+def _panel(shown: Map, side: int) -> Image.Image:
+    """A map of `side` pixels on its longer side, with its title above and its legend below."""
+    size = [max(1, round(side * n / max(shown.image.size))) for n in shown.image.size]
+    lines = 2 + len(shown.legend) + 2 * bool(shown.ramp)
+    panel = Image.new("RGB", (side + 2 * _MARGIN, size[1] + _MARGIN + lines * _LINE), "white")
+    panel.paste(shown.image.resize(size, Image.Resampling.NEAREST), (_MARGIN, _MARGIN + _LINE))
+    draw, top = ImageDraw.Draw(panel), _MARGIN + _LINE + size[1] + 10
+    draw.text((_MARGIN, _MARGIN), shown.title, "black", font_size=20)
+    if ramp := shown.ramp:
+        shades = colours.along(ramp.colours, np.linspace(0, 1, 256))
+        panel.paste(palette_image(np.tile(np.arange(256), (18, 1)), shades), (_MARGIN, top))
+        draw.text((_MARGIN + 266, top), ramp.label, "black", font_size=17)
+        for mark, share in zip(ramp.marks, np.linspace(0, 1, len(ramp.marks)), strict=True):
+            left = _MARGIN + share * (256 - draw.textlength(mark, font_size=15))
+            draw.text((left, top + 22), mark, "black", font_size=15)
+        top += 2 * _LINE
+    for colour, meaning, _ in shown.legend:
+        draw.rectangle((_MARGIN, top + 2, _MARGIN + 16, top + 18), colour)
+        draw.text((_MARGIN + _LINE, top), meaning, "black", font_size=17)
+        top += _LINE
+    return panel

@@ -2,10 +2,8 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
 Colour = tuple[int, int, int]
@@ -20,15 +18,12 @@ _DEFAULT_CLASSES: Classes = [
     (60, 80, (227, 26, 28)),
     (80, 100, (128, 0, 38)),
 ]
-_ANIMATION_SIDE = 1400
-_FRAME_MILLISECONDS = 300
+_ANIMATION_SIZE = 1400, 1400
 
 
-def percentages(
-    times: NDArray[np.uint32], runs: int, start: NDArray[np.bool_]
-) -> NDArray[np.uint8]:
-    """floor(100 x the share of runs in which the cell is urban)."""
-    percent = (times * np.uint32(100) // np.uint32(runs)).astype(np.uint8)
+def percentages(counts: np.ndarray, runs: int, start: np.ndarray) -> np.ndarray:
+    """floor(100 x the share of runs in which the cell is urban), as uint8."""
+    percent = (counts * np.uint32(100) // np.uint32(runs)).astype(np.uint8)
     percent[start] = 100
     return percent
 
@@ -38,8 +33,8 @@ class Painter:
 
     def __init__(
         self,
-        background: NDArray[Any] | None,
-        start: NDArray[np.bool_],
+        background: np.ndarray | None,
+        start: np.ndarray,
         *,
         classes: Classes,
         seed: Colour | None,
@@ -50,6 +45,7 @@ class Painter:
         self._base = np.clip(shade, 0, np.uint8(255)).astype(np.uint8) // 2
         self._base[shade == 0] = _WATER
         self._start = start
+        self._frames: list[Image.Image] = []
         self._palette = np.zeros((256, 3), np.uint8)
         self._palette[:_GREYS] = 2 * np.arange(_GREYS)[:, None]
         self._palette[_WATER] = water or (20, 52, 214)
@@ -61,7 +57,7 @@ class Painter:
             self._index[shown] = _FIRST_PERCENT + min(low, 100) if colour else 0
             self._palette[_FIRST_PERCENT + min(low, 100)] = colour or 0
 
-    def paint(self, percent: NDArray[np.uint8], year: int) -> Image.Image:
+    def paint(self, percent: np.ndarray, year: int) -> Image.Image:
         classed = self._index[percent]
         cells = np.where(classed > 0, classed, self._base)
         cells[self._start] = _SEED
@@ -70,34 +66,13 @@ class Painter:
         size = max(min(image.size) // 16, 10)
         corner = size // 3, image.height - size - size // 3
         ImageDraw.Draw(image).text(
-            corner,
-            str(year),
-            fill=_DATE,
-            font_size=size,
-            stroke_width=1 + size // 30,
-            stroke_fill=0,
+            corner, str(year), _DATE, font_size=size, stroke_width=1 + size // 30, stroke_fill=0
         )
+        self._frames.append(image.copy())
+        self._frames[-1].thumbnail(_ANIMATION_SIZE, Image.Resampling.NEAREST)  # to bound the memory
         return image
 
-
-class Animation:
-    """Frames are thinned to a size that a screen shows, which bounds the memory."""
-
-    def __init__(self) -> None:
-        self._frames: list[Image.Image] = []
-
-    def add(self, image: Image.Image) -> None:
-        frame = image.copy()
-        frame.thumbnail((_ANIMATION_SIDE, _ANIMATION_SIDE), Image.Resampling.NEAREST)
-        self._frames.append(frame)
-
-    def save(self, path: Path) -> None:
+    def save_animation(self, path: Path) -> None:
+        """Write every map that has been painted into one GIF."""
         first, *rest = self._frames
-        first.save(
-            path,
-            save_all=True,
-            append_images=rest,
-            duration=_FRAME_MILLISECONDS,
-            loop=0,
-            optimize=False,
-        )
+        first.save(path, save_all=True, append_images=rest, duration=300, loop=0, optimize=False)

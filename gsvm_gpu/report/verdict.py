@@ -16,10 +16,10 @@ def subject(run: ReportContent) -> str:
 
 
 def area(run: ReportContent, cells: int) -> str:
-    if not run.cell_size:
+    if not run.cell_km2:
         return f"{cells:,} cells"
-    square_km = cells * run.cell_size * (run.cell_height or run.cell_size) / 1e6
-    return f"{square_km:,.{0 if square_km >= 100 else 1 if square_km >= 1 else 2}f} km²"
+    km2 = cells * run.cell_km2
+    return f"{km2:,.{0 if km2 >= 100 else 1 if km2 >= 1 else 2}f} km²"
 
 
 def lead(run: ReportContent) -> str:
@@ -29,7 +29,7 @@ def lead(run: ReportContent) -> str:
     if scores is None:
         return f"The {name} adds {area(run, run.placed)} of urban land between {start} and {end}."
     if not scores.observed_cells:
-        return f"No open land became urban between {start} and {end}, so there is nothing to find."
+        return f"No land became urban between {start} and {end}, so there is no growth to score."
     found = percent(scores.forecast.change.hits / scores.observed_cells)
     opening = f"The {name} found {found} of the cells that were built on between {start} and {end}"
     if (rule := scores.best_rule) is None:
@@ -47,16 +47,17 @@ def _comparison(gap: Interval) -> tuple[str, str]:
         return "did just as well as", ""
     verb = "did better than" if gap.difference > 0 else "did worse than"
     if gap.low is None or gap.high is None:
-        return verb, ", on too little land to rule out chance"
+        return verb, ". The area is too small to rule out chance"
     if gap.low <= 0 <= gap.high:
-        return "did about as well as", ", a gap that chance could explain"
-    return verb, ", a gap that is unlikely to be chance"
+        return "did about as well as", ". Chance could explain the difference"
+    return verb, ". The difference is unlikely to be chance"
 
 
 def standing(run: ReportContent) -> tuple[str, str]:
     """Whether the score is a forecast or a fit: a badge and a sentence."""
     years = period(run.simulation_period)
-    learned = f"learned from {period(run.calibration_period)}" if run.calibration_period else ""
+    calibrated = run.calibration_period
+    model = f"The model was calibrated on {period(calibrated)} and" if calibrated else "The model"
     if run.scores is None:
         return "Not scored", (
             f"There is no map of {run.simulation_period[1]} to check it against. To learn how far "
@@ -64,13 +65,11 @@ def standing(run: ReportContent) -> tuple[str, str]:
         )
     if not is_forecast(run):
         return "A fit, not a forecast", (
-            f"The model {learned + ' and ' if learned else ''}had seen data from the years it is "
-            f"scored on, {years}, or later. Expect a lower score on years that it has not seen."
+            f"{model} used data from the years that it is scored on ({years}) or later. Expect a "
+            f"lower score on other years."
         )
-    amount = " but the amount of growth" if run.demand_is_observed else ""
-    return "A true forecast", (
-        f"The model {learned + ' and ' if learned else ''}saw nothing of {years}{amount}."
-    )
+    amount = ", except the amount of growth" if run.demand_is_observed else ""
+    return "A true forecast", f"{model} used no data on {years}{amount}."
 
 
 def headline_figures(run: ReportContent) -> Figures:
@@ -83,10 +82,10 @@ def headline_figures(run: ReportContent) -> Figures:
     if scores := run.scores:
         if scores.observed_cells != run.placed:
             entries.append((area(run, scores.observed_cells), "was really built on"))
-        entries.append((number(scores.forecast.figure_of_merit), "figure of merit; 1 is perfect"))
+        entries.append((number(scores.forecast.figure_of_merit), "figure of merit (1 is perfect)"))
         if rule := scores.best_rule:
             merit = scores.baselines[rule].figure_of_merit
             entries.append((number(merit), "for the best simple rule"))
         if scores.forecast.roc:
-            entries.append((number(scores.forecast.auc), "AUC of the suitability; 0.5 is chance"))
+            entries.append((number(scores.forecast.auc), "AUC of the suitability (0.5 is chance)"))
     return Figures(entries=entries)

@@ -12,6 +12,13 @@ RIVALS = {
     NEAREST_URBAN: "Nearest to urban land",
     PAST_GROWTH: "Past growth nearby",
 }
+_HEADINGS = {"auc": "AUC", "kappa_whole_map": "Kappa, whole map", "low": "2.5%", "high": "97.5%"}
+_HEADINGS |= {"placed": "New cells", "mean_figure_of_merit": "Mean of single runs"}
+
+
+def heading(key: str) -> str:
+    """The title of the column that a result file calls `key`."""
+    return _HEADINGS.get(key, key[:1].upper() + key[1:].replace("_", " "))
 
 
 def number(value: str | float | None) -> str:
@@ -40,11 +47,11 @@ def period(years: tuple[int, int]) -> str:
     return f"{years[0]}\N{EN DASH}{years[1]}"
 
 
+def signed(value: float | None) -> str:
+    return UNDEFINED if value is None else f"{value:+.3f}"
+
+
 def span(interval: Interval | None) -> str:
-    if interval is None or interval.low is None or interval.high is None:
+    if interval is None or None in (interval.low, interval.high):
         return UNDEFINED
-    return f"{interval.low:+.3f} to {interval.high:+.3f}"
-
-
-def p_value(p: float | None) -> str:
-    return "< 0.001" if p is not None and p < 0.001 else number(p)
+    return f"{signed(interval.low)} to {signed(interval.high)}"

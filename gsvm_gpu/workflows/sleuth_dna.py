@@ -57,5 +57,5 @@ def draw_dna(
             seed=seed or 0,
             device=device,
         )
-        petri_figure(dish).savefig(folder / FIGURE)
+        petri_figure(dish).save(folder / FIGURE)
     return out / FIGURE

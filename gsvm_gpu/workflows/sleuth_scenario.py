@@ -29,7 +29,8 @@ from gsvm_gpu.io.sleuth.logs import (
 from gsvm_gpu.io.sleuth.scenario import Scenario
 from gsvm_gpu.io.staging import staged
 from gsvm_gpu.progress import note, stage
-from gsvm_gpu.report.sleuth_maps import Animation, Painter, percentages
+from gsvm_gpu.report.sleuth_figures import rule_figure
+from gsvm_gpu.report.sleuth_maps import Painter, percentages
 
 
 @dataclass(frozen=True)
@@ -151,8 +152,6 @@ class ScenarioJob:
     def _map(
         self, folder: Path, coefficients: Coefficients, period: tuple[int, int], cutoff: Cutoff
     ) -> Forecast:
-        from gsvm_gpu.report.sleuth_figures import rule_figure  # matplotlib is slow to load.
-
         scenario, grid, (start, stop) = self.scenario, self._layers.grid, period
         check_memory(scenario.path, grid, MAPPING)
         colours = {
@@ -163,7 +162,6 @@ class ScenarioJob:
         forecast = self.model.predict(coefficients, **job)
         seed = forecast.start
         painter = Painter(self._layers.background, seed, classes=classes, **colours)
-        animation = Animation()
 
         def name(kind: str, year: int) -> Path:
             return folder / f"{scenario.place}_{kind}_{year}.gif"
@@ -172,7 +170,6 @@ class ScenarioJob:
             for year, counts in self.model.yearly_counts(coefficients, **job):
                 image = painter.paint(percentages(counts, self._runs, seed), year)
                 image.save(name("urban", year), optimize=False)
-                animation.add(image)
                 advance(1)
 
         def write_rasters() -> None:
@@ -188,13 +185,13 @@ class ScenarioJob:
             shutil.copyfile(name("urban", stop), name("cumcolor_urban", stop))
             percent = percentages(forecast.counts, self._runs, seed)
             Image.fromarray(percent).save(folder / "cumulate_urban.gif", optimize=False)
-            animation.save(folder / "animated_urban.gif")
+            painter.save_animation(folder / "animated_urban.gif")
             # Over many runs edge growth hides the rules that strike in a new place each time.
             first_run = self.model.predict(
                 coefficients, start=start, stop=stop, runs=1, seed=self._seed, measure=False
             )
             title = f"Growth by rule in the first run, {start} to {stop}"
-            rule_figure(first_run.rule, seed, title).savefig(folder / "rule.png")
+            rule_figure(first_run.rule, seed, title).save(folder / "rule.png")
 
         with stage("Writing the maps"):
             together(write_rasters, write_pictures, cells=grid.size)

@@ -81,7 +81,7 @@ def test_doctor_on_cuda(gsvm, cuda):
     ("code", "unwanted"),
     [
         ("from gsvm_gpu.cli import build_app; build_app()", {"numpy", "rich", "pydantic"}),
-        ("from gsvm_gpu import LGSVM, SimWeight, MooreAutomaton", {"rasterio", "matplotlib"}),
+        ("from gsvm_gpu import LGSVM, SimWeight, MooreAutomaton", {"rasterio", "PIL"}),
     ],
 )
 def test_heavy_libraries_load_late(code, unwanted):

@@ -1,6 +1,7 @@
 """Files that name a server, here the test's own, must be refused without a connection."""
 
 import json
+import re
 import socket
 import zipfile
 
@@ -60,7 +61,7 @@ def test_files_that_name_a_server_are_refused(tmp_path, url, case):
                 archive.writestr("a.shp", text)
         else:
             (tmp_path / name).write_text(text)
-    with pytest.raises(InputError):
+    with pytest.raises(InputError, match="|".join(map(re.escape, files))):
         landscape(tmp_path, f'[drivers]\na = "{next(iter(files))}"').drivers(2000)
 
 

@@ -2,12 +2,8 @@
 
 import numpy as np
 
-from gsvm_gpu.report.content import (
-    LocalCoefficients,
-    ReportContent,
-    SearchCurve,
-    SearchGrid,
-)
+from gsvm_gpu.pipeline.explanation import LocalCoefficients, SearchCurve, SearchGrid
+from gsvm_gpu.report.content import ReportContent
 from gsvm_gpu.workflows.scoring import score_forecast
 
 

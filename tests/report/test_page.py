@@ -1,3 +1,4 @@
+import base64
 import io
 import json
 import os
@@ -11,13 +12,15 @@ import numpy as np
 import pytest
 from PIL import Image, ImageColor
 
+from gsvm_gpu.pipeline.explanation import LocalCoefficients
 from gsvm_gpu.report import colours, verdict
 from gsvm_gpu.report.canvas import Canvas
-from gsvm_gpu.report.charts import Line, line_chart
+from gsvm_gpu.report.charts import Axis, Line, line_chart
 from gsvm_gpu.report.content import ReportContent
 from gsvm_gpu.report.maps import Atlas
 from gsvm_gpu.report.page import write_report
 from gsvm_gpu.report.pieces import Section, Table, write_page
+from gsvm_gpu.report.sleuth_figures import rule_figure
 from gsvm_gpu.validation.bootstrap import Interval
 from tests.report.made_up_content import made_up_content
 from tests.workflows.made_up_forecast import made_up_forecast
@@ -66,8 +69,12 @@ def bare(shape, **parts):
     return ReportContent(**least | parts)
 
 
+def decoded(url):
+    return Image.open(io.BytesIO(base64.b64decode(url.partition(",")[2])))
+
+
 def pixels_of(picture, colour):
-    image = np.array(Image.open(io.BytesIO(picture.png)).convert("RGB"))
+    image = np.array(decoded(picture.url).convert("RGB"))
     return (image == ImageColor.getrgb(colour)).all(axis=2)
 
 
@@ -75,9 +82,8 @@ def test_the_page_is_self_contained_and_names_stay_text(content, tmp_path):
     page = page_of(content, tmp_path)
     assert "<u " not in page
     assert ODD_NAME in unescape(page)
-    assert all(
-        link.startswith(("data:", "#")) for link in re.findall(r'(?:src|href)="(.*?)"', page)
-    )
+    links = re.findall(r'(?:src|href)="(data:|#|.*?")', page)
+    assert set(links) == {"data:", "#"}
     assert "a suitability, not a frequency" in page
     assert len(re.findall("<h2>", page)) == 10
     assert page.count('class="scale"') == page.count('<figure class="map') == 10
@@ -110,7 +116,7 @@ def test_a_fit_is_never_called_a_forecast(content):
     [
         ((0.02, 0.01, 0.03), "better than.*unlikely to be chance"),
         ((-0.02, -0.03, -0.01), "worse than.*unlikely to be chance"),
-        ((0.02, -0.01, 0.03), "chance could explain"),
+        ((0.02, -0.01, 0.03), "Chance could explain"),
     ],
 )
 def test_the_verdict_says_no_more_than_the_interval(content, gap, words):
@@ -127,8 +133,50 @@ def test_the_error_map_shows_the_counted_cells(content):
 
 
 def test_each_frame_holds_its_year(content):
-    for label, png in Atlas(content).growth_by_year().frames[1:]:
-        assert np.array_equal(np.array(Image.open(io.BytesIO(png))), content.year == int(label))
+    frames = Atlas(content).growth_by_year().frames
+    assert [year for year, _ in frames] == list(range(2016, 2025))
+    for year, url in frames[1:]:
+        assert np.array_equal(decoded(url), content.year == year)
+
+
+def test_a_long_period_is_shown_in_steps_that_hold_every_year():
+    run = bare((10, 10), simulation_period=(2000, 2100))
+    run.year.flat = range(2001, 2101)
+    frames = Atlas(run).growth_by_year().frames[1:]
+    assert len(frames) == 25
+    assert (sum(np.array(decoded(url)) for _, url in frames) == 1).all()
+
+
+def test_new_roads_are_told_from_old_and_promoted_ones():
+    roads, later = np.array([[[0, 1, 1, 0]], [[0, 1, 3, 2]]], np.uint8)
+    picture = Atlas(bare((1, 4), roads=roads, predicted_roads=later)).forecast()
+    assert pixels_of(picture, colours.ROAD).tolist() == [[False, True, True, False]]
+    assert pixels_of(picture, colours.NEW_ROAD).tolist() == [[False, False, False, True]]
+
+
+def test_ramps_run_from_low_to_high_and_leave_closed_land_alone():
+    values = np.array([[0, 1, np.nan, 1, 1, 1]], np.float32)
+    urban, excluded = np.arange(6)[None] == 3, np.arange(6)[None] == 4
+    parts = {"suitability": values, "probability": values * ~excluded, "excluded": excluded}
+    atlas = Atlas(bare((1, 6), start_urban=urban, **parts))
+    closed = [colours.OPEN, colours.URBAN, colours.EXCLUDED]
+    for picture, low, high in (
+        (atlas.suitability(), colours.COOL[0], colours.COOL[-1]),
+        (atlas.probability(), colours.OPEN, colours.WARM[-1]),
+    ):
+        expected = [list(ImageColor.getrgb(each)) for each in (low, high, *closed, high)]
+        assert np.array(decoded(picture.url).convert("RGB")).tolist() == [expected]
+
+
+def test_a_local_coefficient_is_a_dot_at_its_sample():
+    rows, columns = np.array([[20, 150, 90], [30, 160, 90]])
+    values = np.array([[2.0], [-2], [0]])
+    local = LocalCoefficients(rows=rows, columns=columns, names=["slope"], values=values)
+    [picture] = Atlas(bare((200, 200), local_coefficients=local)).coefficients()
+    for colour, centre in (colours.DIVERGING[-1], [20, 30]), (colours.DIVERGING[0], [150, 160]):
+        dot = np.argwhere(pixels_of(picture, colour))
+        assert len(dot) == 5 and dot.mean(axis=0).tolist() == centre
+    assert pixels_of(picture, colours.BACKDROP).sum() == 200 * 200 - 10
 
 
 def test_a_lone_cell_stays_visible_on_a_large_map():
@@ -136,7 +184,7 @@ def test_a_lone_cell_stays_visible_on_a_large_map():
     run.year[2998, 1001] = 2021
     picture = Atlas(run).forecast()
     assert np.argwhere(pixels_of(picture, colours.SPARSE_GROWTH)).tolist() == [[999, 333]]
-    assert picture.scale_bar == (pytest.approx(100 * 10_000 / 60_000, abs=0.02), "10 km")
+    assert picture.canvas.scale_bar() == (pytest.approx(100 * 10_000 / 60_000, abs=0.02), "10 km")
 
 
 def test_pixels_count_their_cells_within_the_study_area():
@@ -144,15 +192,48 @@ def test_pixels_count_their_cells_within_the_study_area():
     exists[5:45, 10:] = True
     marked = np.random.default_rng(0).random(exists.shape) < 0.5
     expected = np.pad(marked[5:45, 10:], ((0, 2), (0, 3))).reshape(7, 6, 9, 6).sum(axis=(1, 3))
-    assert np.array_equal(Canvas(exists, None, most_pixels=9).count(marked.__getitem__), expected)
+    assert np.array_equal(Canvas(exists, None, max_pixels=9).count(marked), expected)
 
 
 def test_a_chart_puts_points_at_their_ticks():
     lines = [Line("a", [1, 10, 100], [0, None, 0.5])]
     chart = line_chart(lines, title="", x_label="", y_label="", log_x=True, chosen=10)
-    x, y = ({label: at for at, label in ticks} for ticks in (chart.x_ticks, chart.y_ticks))
-    assert chart.strokes[0].path == f"M{x['1']} {y['0']}M{x['100']} {y['0.5']}"
-    assert chart.chosen[0] == (x["1"] + x["100"]) / 2
+    across, up, [stroke] = chart.layout()
+    x, y = ({label: at for at, label in axis.ticks} for axis in (across, up))
+    assert stroke["path"] == f"M{x['1']} {y['0']}M{x['100']} {y['0.5']}"
+    assert x["10"] == (x["1"] + x["100"]) / 2
+
+
+def test_an_axis_keeps_a_last_tick_that_rounding_would_lose():
+    assert Axis([0.01, 0.3], (0, 100), snug=True).ticks[-1] == (100, "0.3")
+
+
+def test_searches_mark_what_was_chosen_and_bars_are_sorted(content, tmp_path):
+    page = page_of(content, tmp_path)
+    assert re.findall(r'class="(.*?)" style="background: (#\w+)">([\d.]+)<', page)[2:4] == [
+        ("", colours.along(colours.COOL, np.array([0.5]))[0], "0.25"),
+        ("dark ringed", colours.COOL[-1], "0.1"),
+    ]
+    assert page.count(' ringed"') == 1 and "Chosen: 40" in page
+    bars = re.findall(r'width: ([\d.]+)%"></i><b>(.*?)<', page)
+    assert bars == [("100.0", "0.300"), ("33.3", "0.100"), ("0.0", "-0.010")]
+
+
+def test_the_score_table_holds_the_scores(content, tmp_path):
+    row = re.search(r'scope="row">Forecast</th>(.*)', page_of(content, tmp_path))[1]
+    scores = content.scores.forecast
+    expected = scores.figure_of_merit, scores.auc, scores.open_cells.kappa
+    expected += scores.kappa_simulation, scores.whole_map.kappa
+    assert re.findall("<td>(.*?)</td>", row) == [f"{each:.3f}" for each in expected]
+
+
+def test_the_rule_figure_gives_each_rule_its_colour():
+    rule = np.zeros((10, 10), np.uint8)
+    rule[0], rule[1:3], rule[3:6], rule[6:] = 1, 2, 3, 4
+    image = np.array(rule_figure(rule, np.zeros(rule.shape, bool), "Rules"))
+    column = image[52:1052:100, 500]
+    names = ["#cc79a7", "#009e73", "#e69f00", "#0072b2"]
+    assert np.array_equal(column, colours.channels(names)[rule[:, 0] - 1])
 
 
 def test_settings_name_files_without_their_folders(tmp_path):
