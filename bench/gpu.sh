@@ -1,43 +1,89 @@
 #!/usr/bin/env bash
-# On a machine with a GPU: the kernel tests, compute-sanitizer, and the GPU benchmarks.
-# Usage: bench/gpu.sh [FOLDER] [tests|memcheck|racecheck|bench]...   The table is FOLDER/table.txt.
+# Everything that needs a GPU. It needs no data and no network, and the package need not be installed.
+#
+#   bench/gpu.sh [FOLDER [STEP]...]    Logs and table.txt go to FOLDER (default: gpu-results).
+#
+# Steps, in their default order:
+#   doctor      gsvm doctor
+#   tests       the tests of the CUDA back end
+#   run         a whole warm run of a generated region of Wuhan's size, beside the CPU path
+#   memcheck    those tests under compute-sanitizer; also racecheck, and on request initcheck, synccheck
+#   bench       each stage beside the CPU path
+# and, on another machine that has a network:
+#   wheels      download what a stock CUDA image with Python 3.12 lacks, into GSVM_WHEELS
+#
+#   GSVM_WHEELS=.whl        a folder of wheels to use, if it exists
+#   GSVM_STEP_SECONDS=300   a step is stopped after this long, and counts as failed
+#   GSVM_EMULATE=1          rehearse on the emulator; its times mean nothing
 set -uo pipefail
-cd "$(dirname "$0")/.."
+cd "$(dirname "$0")/.." || exit
 out=${1:-gpu-results}
 steps=${*:2}
-mkdir -p "$out"
+wheels=${GSVM_WHEELS:-.whl}
+export PYTHONUNBUFFERED=1
 
-# The package need not be installed, and GSVM_WHEELS can supply what an offline machine lacks.
-if ! python -c "import gsvm_gpu.kernels" 2>/dev/null; then
+if [ "$steps" = wheels ]; then
+    download=(python3 -m pip download -q -d "$wheels" --only-binary=:all: --python-version 3.12)
+    for glibc in 2_17 2_27 2_28; do download+=(--platform "manylinux_${glibc}_x86_64"); done
+    download+=(--platform manylinux2014_x86_64)
+    "${download[@]}" pydantic typer && "${download[@]}" --no-deps affine filelock rasterio
+    exit
+fi
+
+mkdir -p "$out" || exit
+scratch=$(mktemp -d)
+trap 'rm -r "$scratch"' EXIT
+if [ -d "$wheels" ]; then
+    python3 -m pip install -q --no-index --no-deps --target "$scratch" "$wheels"/*.whl || exit
+    export PYTHONPATH=$scratch${PYTHONPATH:+:$PYTHONPATH}
+fi
+if ! python3 -c "import gsvm_gpu.kernels" 2>/dev/null; then
     ln -s ../kernels gsvm_gpu/kernels
-    trap 'rm gsvm_gpu/kernels' EXIT
+    trap 'rm -r "$scratch" gsvm_gpu/kernels' EXIT
 fi
-if [ -n "${GSVM_WHEELS:-}" ]; then
-    site=$(mktemp -d)
-    python -m pip install -q --no-index --no-deps --target "$site" "$GSVM_WHEELS"/*.whl || exit
-    export PYTHONPATH=$site${PYTHONPATH:+:$PYTHONPATH}
-fi
-python -m gsvm_gpu doctor --device cuda 2>&1 | tee "$out/table.txt" || exit
+
+module=(python3 -m ${GSVM_EMULATE:+tests.emulator})
+cores=$(nproc)
+# Each process takes some of the GPU's memory, and they all take turns on it.
+processes=$((cores < 8 ? cores : 8))
+tests=("${module[@]}" pytest -q -rfE -n "$processes" -m "kernels and not emulated")
+tests+=(--ignore tests/backends/test_compile.py)
+benchmarks=("${module[@]}" pytest -q -rfE --threads "$cores" --benchmark-quiet)
+findings=' \| |a second|its floor|^(ok|GPU|CPU|cuML|Error|FAILED|ERROR)\b|SUMMARY|[0-9]+ (passed|failed)'
 
 failed=0
 step() {
-    local name=$1
+    local name=$1 started=$SECONDS status=0
     shift
-    "$@" >"$out/$name.log" 2>&1 || failed=1
-    grep -aE ' \| |a second|its floor|^(FAILED|ERROR) |SUMMARY|[0-9]+ (passed|failed)' "$out/$name.log" |
-        sed "s/^/$name: /" | tee -a "$out/table.txt"
+    timeout -k 10 "${GSVM_STEP_SECONDS:-300}" "$@" >"$out/$name.log" 2>&1 || status=$?
+    {
+        grep -aE "$findings" "$out/$name.log"
+        case $status in
+        0) echo "done in $((SECONDS - started)) s" ;;
+        124 | 137) echo "FAILED: out of time. Raise GSVM_STEP_SECONDS." ;;
+        *) echo "FAILED with status $status. See $out/$name.log." ;;
+        esac
+    } | sed "s/^/$name: /" | tee -a "$out/table.txt"
+    [ $status = 0 ] || failed=1
 }
 
-kernel_tests=(python -m pytest -q -m kernels --ignore tests/backends/test_compile.py)
-for wanted in ${steps:-tests memcheck racecheck bench}; do
+: >"$out/table.txt"
+# Without a GPU, the tests would pass on the emulator.
+if [ -z "${GSVM_EMULATE:-}" ]; then
+    step device python3 -c "import gsvm_gpu.backends as b; print('GPU:', b.get_backend('cuda').description)"
+    [ $failed = 0 ] || exit 1
+fi
+for wanted in ${steps:-doctor tests run memcheck racecheck bench}; do
     case $wanted in
-    tests) step tests "${kernel_tests[@]}" -n auto ;;
-    memcheck | racecheck)
+    doctor) step doctor "${module[@]}" gsvm_gpu doctor --device cuda ;;
+    tests) step tests "${tests[@]}" ;;
+    run) step run "${benchmarks[@]}" bench/test_gpu.py -k whole_run ;;
+    memcheck | racecheck | initcheck | synccheck)
         # Without CuPy's pool, an overrun cannot hide in a neighbouring array.
         GSVM_NO_POOL=1 step "$wanted" compute-sanitizer --tool "$wanted" --error-exitcode 1 \
-            --target-processes all "${kernel_tests[@]}" -n auto
+            --target-processes all "${tests[@]}"
         ;;
-    bench) step bench python -m pytest -q bench -k gpu --threads "$(nproc)" --benchmark-quiet ;;
+    bench) step bench "${benchmarks[@]}" bench -k "gpu and not whole_run" ;;
     *) echo "No step is called $wanted." >&2 && exit 2 ;;
     esac
 done

@@ -1,5 +1,9 @@
-"""Generated regions of any shape, on which nothing was tuned, as arrays and as files."""
+"""Generated regions of any shape, on which nothing was tuned, as arrays and as files.
 
+python -m bench.regions NAME FOLDER writes one, with its study.toml.
+"""
+
+import argparse
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -95,3 +99,15 @@ ODD = {
     "nearly empty": Region((640, 640), urban_share=0.002),
     "nearly full": Region((640, 640), urban_share=0.98),
 }
+CITIES = {
+    "wuhan-sized": Region((2931, 2931), drivers=2),
+    "huge": Region((8064, 8064)),
+}
+
+if __name__ == "__main__":
+    regions = SIZES | ODD | CITIES
+    parser = argparse.ArgumentParser(description="Write a generated region and its study.toml.")
+    parser.add_argument("name", choices=regions)
+    parser.add_argument("folder", type=Path)
+    options = parser.parse_args()
+    regions[options.name].write(options.folder)

@@ -12,6 +12,7 @@ from gsvm_gpu.backends.cuda import runtime
 from tests.emulator import SMALL_GPU, emulated
 
 _CUDA = pytest.param("cuda", marks=pytest.mark.kernels)
+_EMULATED = pytest.param("cuda", marks=[pytest.mark.kernels, pytest.mark.emulated])
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("quick")
@@ -49,7 +50,7 @@ def cuda():
     yield Backend("cuda")
 
 
-@pytest.fixture(params=[_CUDA])
+@pytest.fixture(params=[_EMULATED])
 def emulator():
     """The emulator's Machine, even where there is a GPU: it counts transfers and launches."""
     _require_emulator()
@@ -57,7 +58,7 @@ def emulator():
         yield machine
 
 
-@pytest.fixture(params=[_CUDA])
+@pytest.fixture(params=[_EMULATED])
 def small_cuda():
     """The CUDA back end on an emulated SMALL_GPU."""
     _require_emulator()

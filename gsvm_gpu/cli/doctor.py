@@ -13,19 +13,17 @@ def doctor(device: Device = DeviceName.auto) -> None:
     """Show devices and versions, and test the GPU against the CPU."""
     from gsvm_gpu.backends import Backend, get_backend, gpu_obstacle
     from gsvm_gpu.cli._console import showing_progress
-    from gsvm_gpu.workflows.doctor import self_test
+    from gsvm_gpu.workflows.doctor import cuml_state, self_test
     from gsvm_gpu.workflows.record import versions
 
     backend, obstacle = get_backend(device), gpu_obstacle()
     print(", ".join(f"{name} {version}" for name, version in versions().items()))
     print(f"CPU: {Backend('cpu').description}")
     print(f"GPU: {f'none. {obstacle}' if obstacle else Backend('cuda').description}")
-    solver = backend.svm.final_svc(0) or Backend
-    print(f"The final global fit is by {solver.__module__.split('.')[0]}.")
+    if backend != Backend("cpu"):
+        print(cuml_state(backend))
     with showing_progress():
-        checks = list(self_test(backend.name))
-    for check in checks:
-        verdict = "ok" if check.passed else "FAILED"
-        print(f"{verdict}: {check.name}: off by {check.difference:.1g} (limit {check.tolerance:g})")
+        checks = list(self_test(backend))
+    print(*checks, sep="\n")
     if not all(check.passed for check in checks):
         raise typer.Exit(1)

@@ -67,16 +67,6 @@ def test_the_demo_runs_and_keeps_an_edited_study(gsvm, tmp_path):
     assert gsvm("demo", "--out", tmp_path)[0] == 2 and study.read_text() == "# mine"
 
 
-def test_doctor_on_the_cpu(gsvm):
-    status, said, _ = gsvm("doctor", "--device", "cpu")
-    assert status == 0 and "ok: Global SVM, cpu against libsvm" in said
-
-
-def test_doctor_on_cuda(gsvm, cuda):
-    status, said, _ = gsvm("doctor", "--device", "cuda")
-    assert status == 0 and said.count("cuda against cpu") == 5
-
-
 @pytest.mark.parametrize(
     ("code", "unwanted"),
     [

@@ -4,9 +4,11 @@ The arrays stay strict, so this still shows what lies on the device and what cro
 nothing of the kernels or their launchers.
 """
 
+import inspect
 from copy import copy
 from dataclasses import fields, is_dataclass
 from functools import partial
+from types import FunctionType
 
 import numpy as np
 
@@ -21,26 +23,44 @@ _own_topic = Backend._topic
 def topic(backend, name):
     """Stands in for `Backend._topic`."""
     if backend.name == "cuda" and name != "device":
-        return _Primitives(_own_topic(Backend("cpu"), name))
+        return _Primitives(_own_topic(backend, name), _own_topic(Backend("cpu"), name))
     return _own_topic(backend, name)
 
 
 class _Primitives:
-    def __init__(self, module):
-        self._module = module
+    def __init__(self, on_gpu, on_cpu):
+        self._on_gpu, self._on_cpu = on_gpu, on_cpu
 
     def __getattr__(self, name):
-        found = getattr(self._module, name)
-        return partial(_call, found) if callable(found) else found
+        own = getattr(self._on_gpu, name)
+        if not callable(own) or _uses_the_cpu(own):
+            return own
+        return partial(_call, own, getattr(self._on_cpu, name))
 
 
-def _call(primitive, *arguments, **options):
+def _uses_the_cpu(primitive):
+    """Whether even the CUDA form calls on the CPU back end. Then its work must stay the host's."""
+    function = inspect.unwrap(primitive)
+    if not isinstance(function, FunctionType):
+        return True
+    used = [function, *map(function.__globals__.get, function.__code__.co_names)]
+    homes = (getattr(each, "__module__", getattr(each, "__name__", "")) for each in used)
+    by_name = "cpu" in function.__code__.co_consts
+    return by_name or any(home.startswith("gsvm_gpu.backends.cpu") for home in homes)
+
+
+def _call(own, primitive, *arguments, **options):
+    given = []
+
     def to_values(array):
         if type(array) is not ndarray:
             raise EmulatorError(f"{primitive.__name__} was given a host array")
+        given.append(array)
         return unwrap(array)
 
     arguments, options = _converted((arguments, options), to_values)
+    if not given:  # A question about the device.
+        return own(*arguments, **options)
     return _converted(machine.current.compute(primitive, *arguments, **options), wrap)
 
 

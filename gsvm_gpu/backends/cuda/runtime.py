@@ -75,7 +75,7 @@ def launch(kernel: Any, blocks: int, threads: int, *arguments: Any, shared_bytes
     """Run a kernel on a line of blocks. Scalars must be NumPy scalars of the declared type."""
     if blocks == 0:
         return
-    if shared_bytes:
+    if shared_bytes and shared_bytes > kernel.max_dynamic_shared_size_bytes:
         kernel.max_dynamic_shared_size_bytes = shared_bytes
     kernel((int(blocks),), (int(threads),), arguments, shared_mem=shared_bytes)
 
