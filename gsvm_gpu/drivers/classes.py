@@ -63,7 +63,7 @@ def number_classes(values: Array, numbers: Mapping[int, int]) -> Array:
     numbered = backend.xp.empty(values.shape, table.dtype)
 
     def look_up(rows: slice) -> None:
-        slots = backend.xp.searchsorted(codes[:-1], values[rows])
+        slots = backend.xp.minimum(backend.xp.searchsorted(codes, values[rows]), len(codes) - 1)
         numbered[rows] = table[slots] * (codes[slots] == values[rows])
 
     map_strips(backend, look_up, values.shape, 1 << 17)

@@ -138,6 +138,7 @@ def test_classes(cuda, dtype):
     assert count_classes(cuda.asarray(values), where) == count_classes(values, where)
     check(cuda, has_code, values, [7.0, 100, 263, -300, 0.5])
     check(cuda, number_classes, values, {0: 2, 100: 300})
+    check(cuda, number_classes, values, {7: 1})
     check(cuda, lambda grid: dummy_code(grid)[7], values)
 
 
