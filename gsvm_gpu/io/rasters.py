@@ -31,7 +31,7 @@ MAX_SIDE = 1_000_000
 _MAX_PARTS = 32
 _STRIP_CELLS = 1 << 22
 _LARGEST_VALUE = 1e38  # Beyond it lie the nodata values of float32, declared or not.
-# ZSTD is hardly quicker than this level, and older programs cannot read it.
+# ZSTD would take under half the time, but older programs cannot read it.
 _COG = {"driver": "COG", "compress": "deflate", "level": 1, "bigtiff": "if_safer"}
 _LOCAL_CRS = CRS.from_wkt('LOCAL_CS["shared",UNIT["metre",1]]')
 

@@ -36,8 +36,8 @@ def thread_count() -> int:
 
 
 def library_threads() -> int:
-    """For GDAL's own pool: 1 within ours, and 1 after a fork, where it would wait for ever."""
-    return 1 if hasattr(_in_pool, "member") or os.getpid() != _FIRST_PROCESS else thread_count()
+    """For GDAL's own pool, which all files share. 1 after a fork, where it would wait for ever."""
+    return thread_count() if os.getpid() == _FIRST_PROCESS else 1
 
 
 @contextmanager
