@@ -17,6 +17,7 @@ MAX_BYTES = 64 << 20
 _CODES_SHOWN = 12
 _SEPARATORS = "\t;|,"  # On a tie the comma loses, since it also marks decimals.
 _BLANKS = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-")
+_COMMENT = re.compile(r"#( |$)|```")  # The second is a fence around a pasted table.
 _FOOTERS = ("total", "totals", "sum", "grand total")
 _NUMBER = r"[+-]?(\d+|[1-9]\d{{0,2}}(?:{0}\d{{2,3}})*{0}\d{{3}})?({1}\d*)?([eE][+-]?\d+)?"
 _NOTATIONS = {
@@ -66,7 +67,8 @@ class Table:
             if title and column not in taken and 2 * numeric >= max(len(cells), 1):
                 found.append(column)
         if len(found) != 1 or found[0] is None:
-            wanted = f"one called {name}" if name else 'one of values, or column = "..." to name it'
+            only = 'just one that holds numbers, or column = "..." to name it'
+            wanted = f"one called {name}" if name else only
             raise InputError(f"{self.path} has the columns {self.titles}; expected {wanted}.")
         return found[0]
 
@@ -108,6 +110,9 @@ class Table:
         return [reading["." if "." in marks else ","] for reading in readings]
 
     def fault(self, line: int, message: str) -> InputError:
+        first = dict(self.rows[:1]).get(line)
+        if first and not any(map(_readings, first)):
+            message += ". If this row holds units or a second header, remove it"
         return InputError(f"{self.path}, line {line}: {message}.")
 
     @property
@@ -191,8 +196,12 @@ def read_lookup(path: Path, key: str | None, column: str | None) -> dict[str, fl
 
 def _split(text: str, separator: str) -> list[Row]:
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-    rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
-    return [(line, row) for line, row in rows if any(row) and not re.match(r"#( |$)", row[0])]
+    rows = [(reader.line_num, [cell.replace("\0", "").strip() for cell in row]) for row in reader]
+    return [
+        (line, row)
+        for line, row in rows
+        if any(cell.casefold() not in _BLANKS for cell in row) and not _COMMENT.match(row[0])
+    ]
 
 
 def _filled(row: list[str]) -> int:

@@ -184,7 +184,7 @@ def test_gdals_own_errors_become_ours(tmp_path, monkeypatch):
     off_the_earth = Grid(SHAPE, placed(1e9), GRID.crs)
     assert np.isnan(off_the_earth.ground_size(0)).all()
     monkeypatch.setitem(rasters._COG, "compress", "jpeg")  # which cannot hold float32
-    with pytest.raises(OutputError, match=r"Cannot write .*a\.tif"):
+    with limit_threads(1), pytest.raises(OutputError, match=r"Cannot write .*a\.tif"):
         write_raster(tmp_path / "a.tif", VALUES, GRID, nodata=None)
 
 

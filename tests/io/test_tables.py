@@ -1,3 +1,5 @@
+from math import nan
+
 import pytest
 
 from gsvm_gpu.errors import InputError
@@ -20,6 +22,7 @@ def series(tmp_path, text, column=None, counts=True):
         "cells\tyear\tnote\n1 500\t2030.0\t\n1.25005E4\t2040\tplan, late\n",
         "# made by hand\ndate,cells\n31/12/2030,1500\n2040-12-31,12500.5\nSource: the plan\n",
         ",year,cells\n0,2030,1500\n1,2040,12500.5\n",
+        "```csv\nyear,cells\n-,n/a\n2030,1500\0\n2040,12500.5\n```\n",
     ],
 )
 def test_spreadsheets_spellings_read_alike(tmp_path, text):
@@ -39,6 +42,8 @@ def test_spreadsheets_spellings_read_alike(tmp_path, text):
         ("year,cells\n2030,5\n2030,6\n", "2030 comes twice"),
         ("year,cells\n1/1/30,5\n", "expected a year"),
         ("year,low,high\n2030,5,6\n", "column ="),
+        ("year,cells\n2030,\n2040,\n", "just one that holds numbers"),
+        ("year,cells\n,(cells)\n2030,5\n", "line 2: .* holds units or a second header"),
         ("when,cells\n2030,5\n", "one called year"),
         ("2030,5\n2040,6\n", "header"),
         ("", "no table"),
@@ -60,3 +65,11 @@ def test_districts_are_looked_up_by_name(tmp_path):
     path = tmp_path / "people.csv"
     path.write_text("Census\nincome,Name\n1.250,Großau\n2,Old  Cafe\u0301\n", encoding="utf-8")
     assert read_lookup(path, "name", None) == {"grossau": 1.25, "old café": 2}
+
+
+def test_padding_and_fences_make_no_districts(tmp_path):
+    path = tmp_path / "people.csv"
+    path.write_text("```\ndistrict,income\n,-\nHill\0\0,5\nDale,n/a\n```\n", encoding="utf-8")
+    assert read_lookup(path, "district", None) == pytest.approx(
+        {"hill": 5, "dale": nan}, nan_ok=True
+    )
