@@ -1,5 +1,6 @@
 """The manual's examples run, its links lead somewhere, and it names every key."""
 
+import pkgutil
 import re
 import shlex
 import typing
@@ -7,14 +8,19 @@ from pathlib import Path
 
 import pytest
 from pydantic import BaseModel
+from typer.main import get_command
 
-from gsvm_gpu.cli import main
+from gsvm_gpu.cli import build_app, main
 from gsvm_gpu.io.study import Study
-from tests.small_city import small_city
+from tests.small_city import read, read_json, small_city
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 NEEDS_A_CLUSTER = "scaling-out.md"
+
+
+def manual():
+    return "\n".join(page.read_text("utf-8") for page in PAGES)
 
 
 def blocks(page, languages):
@@ -43,7 +49,9 @@ def test_the_tutorial_runs(tmp_path, monkeypatch):
             with pytest.raises(SystemExit) as stopped:
                 main(shlex.split(line)[1:])
             assert stopped.value.code == 0, line
-    assert Path("2040/urban.tif").exists() and Path("sweep/sweep.csv").exists()
+    placed = read_json(Path("2040/metrics.json"))["placed"]
+    assert (read("2040/year.tif") > 0).sum() == placed > 0
+    assert len(Path("sweep/sweep.csv").read_text("utf-8").splitlines()) > 20
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -56,6 +64,27 @@ def test_links_lead_somewhere(page):
             assert anchor in {re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings}
 
 
+def test_every_module_and_name_in_the_manual_exists():
+    names = set(re.findall(r"\bgsvm_gpu(?:\.\w+)+", manual()))
+    for module, imported in re.findall(r"from (gsvm_gpu\S*) import ([\w, ]+)", manual()):
+        names |= {f"{module}.{name.strip()}" for name in imported.split(",")}
+    assert "gsvm_gpu.report.page.write_report" in names
+    for name in sorted(names):
+        pkgutil.resolve_name(name)
+
+
+def test_every_command_in_the_manual_takes_the_options_shown():
+    lines = re.findall(r"(?:^|`)gsvm ([a-z][^`#\n]*)", manual(), re.MULTILINE)
+    assert len(lines) > 20
+    app = get_command(build_app())
+    for line in lines:
+        command, words = app, line.split()
+        while words and hasattr(command, "commands"):
+            command = command.commands[words.pop(0)]
+        options = {name for each in command.params for name in each.opts} | {"--help"}
+        assert set(re.findall(r"--[a-z-]+", line)) <= options, line
+
+
 def keys_of(annotation):
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
         for name, field in annotation.model_fields.items():
@@ -66,6 +95,7 @@ def keys_of(annotation):
 
 
 def test_every_key_of_the_study_file_is_documented():
-    manual = " ".join(page.read_text("utf-8") for page in PAGES)
-    code = " ".join(re.findall(r"```.*?```|`[^`]+`", manual, re.DOTALL))
-    assert set(keys_of(Study)) - set(re.findall(r"\w+", code)) == set()
+    code = " ".join(re.findall(r"```.*?```|`[^`]+`", manual(), re.DOTALL))
+    keys = set(keys_of(Study))
+    assert {"urban", "transform", "alpha"} <= keys  # Nested tables are reached.
+    assert keys - set(re.findall(r"\w+", code)) == set()
