@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from gsvm_gpu.backends.cuda import faults, runtime
+from gsvm_gpu.backends.protocol import Array
 from gsvm_gpu.backends.transfers import count_transfer
 from gsvm_gpu.backends.transfers import counting_transfers as counting_transfers
 from gsvm_gpu.errors import DeviceError, InputError
@@ -24,9 +25,6 @@ if TYPE_CHECKING:
     from gsvm_gpu.backends.protocol.simweight import SimWeightPrimitives
     from gsvm_gpu.backends.protocol.sleuth import SleuthPrimitives
     from gsvm_gpu.backends.protocol.svm import SvmPrimitives
-
-Array = Any
-"""A NumPy or a CuPy array."""
 
 
 @dataclass(frozen=True)

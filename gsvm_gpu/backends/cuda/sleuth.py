@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from gsvm_gpu.backends import Array, Backend, to_host
-from gsvm_gpu.backends.cpu import sleuth_roads
 from gsvm_gpu.backends.cuda import device, runtime
 from gsvm_gpu.backends.protocol.sleuth import Job, Output, World
 
@@ -36,7 +35,8 @@ PROGRAM = runtime.Program(
 
 def road_tables(layers: Sequence[Array]) -> tuple[Array, ...]:
     """Built on the host, where each cell's search starts from its neighbour's answer."""
-    return tuple(map(Backend("cuda").asarray, sleuth_roads.road_tables(list(map(to_host, layers)))))
+    tables = Backend("cpu").sleuth.road_tables(list(map(to_host, layers)))
+    return tuple(map(Backend("cuda").asarray, tables))
 
 
 def batch_size(world: World) -> int:

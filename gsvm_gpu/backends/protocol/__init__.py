@@ -1,1 +1,6 @@
 """What every device provides: batched primitives, one module a topic."""
+
+from typing import Any
+
+Array = Any
+"""A NumPy or a CuPy array."""

@@ -6,7 +6,7 @@ otherwise, both devices give the same bits (a GPU takes float32 values under 1e-
 
 from typing import NamedTuple, Protocol
 
-from gsvm_gpu.backends import Array
+from gsvm_gpu.backends.protocol import Array
 
 POINT_TILE = 16
 """The side, in cells, of the tiles that share a shortlist of points."""

@@ -9,7 +9,7 @@ from typing import Protocol
 
 import numpy as np
 
-from gsvm_gpu.backends import Array
+from gsvm_gpu.backends.protocol import Array
 
 TIE_STREAM = 0x72756C65  # Keeps the draws that break ties apart from a simulation's.
 EDGE_MARGIN = 1e-7  # Lifts a single-precision probability on a bin's edge into the upper bin.

@@ -13,7 +13,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from gsvm_gpu.backends import Array
+from gsvm_gpu.backends.protocol import Array
 
 # Flat grids are cut into segments, and a segment whose best score is too low is never read.
 SEGMENT = 16

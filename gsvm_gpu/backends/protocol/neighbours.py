@@ -2,7 +2,7 @@
 
 from typing import NamedTuple, Protocol
 
-from gsvm_gpu.backends import Array
+from gsvm_gpu.backends.protocol import Array
 
 # Bounds on distances are widened by this factor, so that rounding cannot lose a neighbour.
 SLACK = 1 + 2e-6

@@ -7,7 +7,7 @@ if they are too few. The guess changes the time taken, never the result.
 
 from typing import NamedTuple, Protocol
 
-from gsvm_gpu.backends import Array
+from gsvm_gpu.backends.protocol import Array
 
 LEAF = 32
 # The first guess at a squared reach, as a multiple of what the cell before needed.

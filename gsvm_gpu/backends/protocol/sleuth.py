@@ -21,7 +21,7 @@ from collections.abc import Sequence
 from enum import IntEnum
 from typing import NamedTuple, Protocol
 
-from gsvm_gpu.backends import Array
+from gsvm_gpu.backends.protocol import Array
 
 WORD = 64
 BAND_WORDS = 128

@@ -10,7 +10,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from gsvm_gpu.backends import Array
+from gsvm_gpu.backends.protocol import Array
 
 MAX_NEIGHBOURS = 4096
 MAX_NEWTON_STEPS = 60
