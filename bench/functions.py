@@ -23,10 +23,11 @@ from gsvm_gpu import (
 from gsvm_gpu.backends.cpu.threads import limit_threads
 from gsvm_gpu.drivers import classes, decay, distance, interpolation, terrain, transforms, travel
 from gsvm_gpu.drivers.density import kernel_density
+from gsvm_gpu.pipeline.rules import EarlierPeriod
 from gsvm_gpu.suitability.selection import select_forward
 from gsvm_gpu.validation import agreement, bootstrap, density, resolution, roc, shapes
 from gsvm_gpu.validation.calibration import calibration
-from gsvm_gpu.workflows.scoring import Earlier, score_forecast
+from gsvm_gpu.workflows.scoring import score_forecast
 from tests.samples import growth_samples
 
 GRIDS = SIZES | {name: region for name, region in ODD.items() if "driver" not in name}
@@ -92,7 +93,7 @@ def on_grids(region):
             scored=np.ones_like(start),
             forecast=made,
             suitability=chance,
-            earlier=Earlier(earlier, start),
+            earlier=EarlierPeriod(earlier, start),
         ),
         "MooreAutomaton": lambda: MooreAutomaton(start, ~start, device="cpu"),
         "  simulate, the paper's rule": lambda: automaton.simulate(chance, demand),

@@ -9,8 +9,9 @@ from sklearn import metrics
 
 from bench import floors
 from bench.race import Peer
+from gsvm_gpu.pipeline.rules import EarlierPeriod, best_cells, simple_rules
 from gsvm_gpu.validation.roc import auc
-from gsvm_gpu.workflows.scoring import Earlier, best_cells, score_forecast, simple_rules
+from gsvm_gpu.workflows.scoring import score_forecast
 
 
 @pytest.fixture(scope="module")
@@ -22,7 +23,7 @@ def wuhan(data):
             land.append(file.read(1, masked=True))
     scored = ~np.any([np.ma.getmaskarray(each) for each in land], axis=0)
     first, start, end = ((each.data == 4) & scored for each in land)
-    open_cells, earlier = scored & ~start, Earlier(first, start)
+    open_cells, earlier = scored & ~start, EarlierPeriod(first, start)
     rules = simple_rules(start_urban=start, scored=scored, count=0, earlier=earlier)
     suitability = rules["past_growth"].ranking * np.exp(rules["nearest_urban"].ranking / 20)
     forecast = start | best_cells(suitability, open_cells, int((end & open_cells).sum()), seed=0)
@@ -68,5 +69,5 @@ def test_every_measure(race, wuhan):
         "Every measure, with both simple rules built and scored, Wuhan",
         floor=floors.Floor(bytes=15 * wuhan.maps["scored"].size),
         ours=lambda: score_forecast(**wuhan.maps),
-        peers={"scikit-learn's AUC and kappa alone": Peer(theirs, target=1)},
+        peers={"scikit-learn's AUC and kappa alone": Peer(theirs, target=3)},
     )

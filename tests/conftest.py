@@ -40,6 +40,16 @@ def _require_emulator():
 @pytest.fixture(params=[_CUDA])
 def cuda():
     """The CUDA back end: on a GPU if there is one, and else on the emulator."""
+    yield from _cuda_backend()
+
+
+@pytest.fixture(params=["cpu", _CUDA])
+def backend(request):
+    """Each back end in turn."""
+    yield from [Backend("cpu")] if request.param == "cpu" else _cuda_backend()
+
+
+def _cuda_backend():
     if runtime.obstacle():
         _require_emulator()
         with emulated():

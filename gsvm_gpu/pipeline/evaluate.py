@@ -5,13 +5,14 @@ map come to the host.
 """
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
 
 import numpy as np
 
 from gsvm_gpu.backends import Array, backend_of, to_host
+from gsvm_gpu.backends.cpu.threads import map_threads
 from gsvm_gpu.drivers.density import kernel_density
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.grids.checks import CellSize
@@ -172,16 +173,19 @@ def evaluate(
     ranked = compare_rankings(
         scores=surfaces, truth=seen.end_urban, where=open_cells, block_side=side
     )
-    del surfaces, rules
+    curves = {name: curve.thinned() for name, curve in ranked.curves.items()}
+    ranked = replace(ranked, curves=curves)
+    del surfaces, rules  # Frees the rules' rankings.
     for each in placed.values():
         each |= seen.start_urban
 
     maps = {NO_CHANGE: seen.start_urban, **forecasts, **extra_maps, **placed}
     start, end, scored = map(backend.asarray, (seen.start_urban, seen.end_urban, seen.scored))
-    tables = {
-        name: backend.measures.block_tables(start, end, backend.asarray(each), scored, side)
-        for name, each in maps.items()
-    }
+
+    def count_blocks(urban: Array) -> Array:
+        return backend.measures.block_tables(start, end, backend.asarray(urban), scored, side)
+
+    tables = dict(zip(maps, map_threads(count_blocks, maps.values(), backend.streams), strict=True))
     bootstrap = BlockBootstrap(tables[NO_CHANGE][:, 0].any(axis=(1, 2)), seed=seed)
     merits = bootstrap.merit_intervals({name: tables[name][:, 0] for name in forecasts | placed})
     areas = bootstrap.auc_intervals(ranked)
@@ -198,12 +202,11 @@ def evaluate(
             kappa_simulation=change_agreement_from_counts(counts).kappa_simulation,
             fits=fits[name],
             null_resolution=null_resolution(simulated=fits[name], no_change=fits[NO_CHANGE]),
-            roc=ranked.curves[name].thinned() if name in ranked.curves else None,
+            roc=curves.get(name),
         )
 
-    return Evaluation(
-        seen, candidates, {name: score(name) for name in maps}, leads, [*placed], side
-    )
+    scores = {name: score(name) for name in maps}
+    return Evaluation(seen, candidates, scores, leads, list(placed), side)
 
 
 def _score_density(

@@ -1,6 +1,8 @@
 """Two rules that place growth without drivers, for a forecast to beat."""
 
 from dataclasses import dataclass
+from functools import reduce
+from operator import iadd
 
 import numpy as np
 
@@ -13,7 +15,7 @@ from gsvm_gpu.validation.scores import NEAREST_URBAN, PAST_GROWTH
 
 _RATE_SIGMAS = (1, 2, 4, 8, 16, 32)
 _RATE_PRIOR = 1e-3
-_STRIP_CELLS = 1 << 16
+_STRIP_CELLS = 1 << 18
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +39,7 @@ class EarlierPeriod:
 
 @dataclass(frozen=True, eq=False)
 class Rule:
-    ranking: Array  # float32; higher develops first
+    ranking: Array  # float32; of the open cells, higher develops first
     placed: Array  # bool: the new cells alone
 
 
@@ -55,36 +57,35 @@ def simple_rules(
     The rules know no drivers and no exclusions. Ties fall by a draw keyed on seed and cell.
     """
     # The rule that needs more working memory goes first, while no other ranking is held.
-    rates = {PAST_GROWTH: past_growth_rate(*earlier.open_and_gained(scored))} if earlier else {}
+    rankings = {}
+    if earlier:
+        rankings[PAST_GROWTH] = past_growth_rate(*earlier.open_and_gained(scored), scored)
     height, width = as_cell_size(cell_size)
     nearness = distance_to(start_urban, (height / width, 1))  # In cells, ties are exact.
     nearness *= -1
     open_cells = scored & ~start_urban
     return {
         name: Rule(ranking, best_cells(ranking, open_cells, count, seed=seed))
-        for name, ranking in ({NEAREST_URBAN: nearness} | rates).items()
+        for name, ranking in ({NEAREST_URBAN: nearness} | rankings).items()
     }
 
 
-def past_growth_rate(developable: Array, gained: Array) -> Array:
+def past_growth_rate(developable: Array, gained: Array, wanted: Array) -> Array:
     """The share of the nearby open land that was built on: a mean over Gaussians of 1 to 32 cells.
 
-    Where there was no open land nearby, it tends to the share over the whole map.
+    Where there was no open land nearby, it tends to the share over the whole map. Cells that are
+    not `wanted` may be left at 0.
     """
     backend = backend_of(gained)
     rate = backend.xp.zeros(gained.shape, np.float32)
+    layers = [GrowthRate(developable, gained, {s: 1}, prior=_RATE_PRIOR) for s in _RATE_SIGMAS]
 
-    def add_scale(sigma: float) -> None:
-        layer = GrowthRate(developable, gained, {sigma: 1}, prior=_RATE_PRIOR)
+    def fill(rows: slice) -> None:
+        if (columns := backend.xp.flatnonzero(wanted[rows].any(axis=0))).size:
+            window = rows, slice(int(columns[0]), int(columns[-1]) + 1)
+            rate[window] = reduce(iadd, (layer.read(window) for layer in layers)) / len(layers)
 
-        def add(rows: slice) -> None:
-            rate[rows] += layer.read(rows)
-
-        map_strips(backend, add, rate.shape, _STRIP_CELLS)
-
-    for sigma in _RATE_SIGMAS:  # One at a time, to hold less.
-        add_scale(sigma)
-    rate /= len(_RATE_SIGMAS)
+    map_strips(backend, fill, rate.shape, _STRIP_CELLS)
     return rate
 
 

@@ -27,9 +27,9 @@ def as_floats(values: Array) -> Array:
     return values if values.dtype == np.float32 else values.astype(np.float64, copy=False)
 
 
-def chunks(grid: Array, cells: int = _CHUNK_CELLS) -> Iterator[slice]:
-    """Slices that cover the flattened grid. `cells` suits a core's cache; a GPU takes more."""
-    return strips((grid.size, 1), backend_of(grid).window_cells(cells))
+def chunks(grid: Array) -> Iterator[slice]:
+    """Slices that cover the flattened grid. They suit a core's cache, or are larger on a GPU."""
+    return strips((grid.size, 1), backend_of(grid).window_cells(_CHUNK_CELLS))
 
 
 def map_chunks[Result](work: Callable[..., Result], *grids: Array) -> list[Result]:

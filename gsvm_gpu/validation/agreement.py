@@ -1,7 +1,6 @@
 """Cell-by-cell agreement of class maps: the kappa family and the figure of merit.
 
-Maps hold any integer codes, or booleans. A cell counts if it is in `where` and no map has it masked
-or NaN. A measure whose denominator is zero is None. Ratios are formed from exact integers.
+Ratios are formed from exact integers.
 """
 
 from dataclasses import dataclass
@@ -57,7 +56,19 @@ def cross_table(
     start: ArrayLike | None = None,
     where: ArrayLike | None = None,
 ) -> Table:
-    """Count the cells with each combination of classes, in 64 bits."""
+    """Count the cells with each combination of classes.
+
+    Parameters
+    ----------
+    observed, simulated, start : arrays
+        Booleans, or up to 255 whole codes of any size. `start` is optional.
+    where : array, optional
+        The cells to count. Masked and NaN cells are left out too.
+
+    Returns
+    -------
+    Table, of NumPy arrays
+    """
     maps = {"observed": observed, "simulated": simulated}
     indexed, inside, codes = class_maps(maps if start is None else {"start": start} | maps, where)
     backend = backend_of(inside)
@@ -78,7 +89,7 @@ def cross_table(
 def agreement(
     *, observed: ArrayLike, simulated: ArrayLike, where: ArrayLike | None = None
 ) -> Agreement:
-    """Kappa, its two factors, and the two kinds of disagreement."""
+    """Kappa, its two factors, and the two kinds of disagreement. Maps are as for `cross_table`."""
     table = cross_table(observed=observed, simulated=simulated, where=where)
     return agreement_from_counts(table.counts)
 
@@ -104,7 +115,7 @@ def agreement_from_counts(counts: ArrayLike) -> Agreement:
 def change_agreement(
     *, start: ArrayLike, observed: ArrayLike, simulated: ArrayLike, where: ArrayLike | None = None
 ) -> ChangeAgreement:
-    """The figure of merit with its parts, and kappa simulation."""
+    """The figure of merit with its parts, and kappa simulation. Maps are as for `cross_table`."""
     table = cross_table(start=start, observed=observed, simulated=simulated, where=where)
     return change_agreement_from_counts(table.counts)
 

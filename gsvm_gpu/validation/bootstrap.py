@@ -46,7 +46,23 @@ def figure_of_merit_interval(
     level: float = LEVEL,
     seed: int = 0,
 ) -> Interval:
-    """Compare two forecasts. Maps are 1 where a cell develops; pass the open cells as `where`."""
+    """How far one forecast leads another in figure of merit.
+
+    Parameters
+    ----------
+    first, second, observed : grids of 0 and 1
+        1 where a cell develops.
+    where : grid, optional
+        The open cells. Masked and NaN cells are left out too.
+    block_side : int, optional
+        In cells. By default, the counted cells would fill about 200 blocks.
+    resamples, level, seed
+        The number of draws, the share of them that the interval holds, and their seed.
+
+    Returns
+    -------
+    Interval
+    """
     return figure_of_merit_intervals(
         forecasts={"first": first, "second": second},
         observed=observed,
@@ -72,8 +88,8 @@ def figure_of_merit_intervals(
     named = {f"forecast {name!r}": each for name, each in forecasts.items()}
     (*maps, gained), inside = flag_maps(named | {"observed": observed}, where, grid=True)
     side, count = block_side_for(inside, block_side), backend_of(inside).measures.block_tables
-    tables = [count(~inside, gained, each, inside, side)[:, 0] for each in maps]
-    bootstrap = BlockBootstrap(tables[0].any(axis=(1, 2)), resamples, level, seed)
+    tables = [count(~inside, gained, each, inside, side)[:, 0] for each in (*maps, gained)]
+    bootstrap = BlockBootstrap(tables.pop().any(axis=(1, 2)), resamples, level, seed)
     return bootstrap.merit_intervals(dict(zip(forecasts, tables, strict=True)))
 
 
@@ -88,7 +104,10 @@ def auc_interval(
     level: float = LEVEL,
     seed: int = 0,
 ) -> Interval:
-    """Compare two rankings. Draws are scored in 512 bins, and centred on the exact difference."""
+    """As `figure_of_merit_interval`, for the AUC of two grids of scores against `truth`.
+
+    Draws are scored in 512 bins, and centred on the exact difference.
+    """
     (one, two, flags), inside = aligned(
         {"first": first, "second": second, "truth": truth}, where, grid=True
     )

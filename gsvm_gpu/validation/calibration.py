@@ -25,9 +25,20 @@ class Calibration:
 def calibration(
     *, probability: ArrayLike, truth: ArrayLike, where: ArrayLike | None = None, bins: int = 10
 ) -> Calibration:
-    """Score probabilities against outcomes of 0 and 1, leaving out masked and NaN cells.
+    """Score probabilities against what happened.
 
-    A probability on a bin's edge, to within single precision, goes in the upper bin.
+    Parameters
+    ----------
+    probability, truth : arrays
+        Chances from 0 to 1, and outcomes of 0 or 1.
+    where : array, optional
+        The cells to count. Masked and NaN cells are left out too.
+    bins : int
+        A probability on a bin's edge, to within single precision, goes in the upper bin.
+
+    Returns
+    -------
+    Calibration
     """
     if bins < 1:
         raise InputError(f"bins is {bins}; expected 1 or more.")

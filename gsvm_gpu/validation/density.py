@@ -22,7 +22,7 @@ class DensityChange:
 def correlation(
     *, first: ArrayLike, second: ArrayLike, where: ArrayLike | None = None
 ) -> float | None:
-    """Pearson's r between two surfaces, leaving out masked and NaN cells. None if one is flat."""
+    """Pearson's r between two surfaces. None if one is flat, or infinite somewhere."""
     surfaces, inside = aligned({"first": first, "second": second}, where)
     if not (cells := count_cells(inside)):
         return None
@@ -33,7 +33,10 @@ def correlation(
     def sum_chunk(one: Array, two: Array, keep: Array) -> np.ndarray:
         return to_host(measures.moments(as_floats(one), as_floats(two), keep, *origins))
 
-    x, y, xx, yy, xy = np.sum(map_chunks(sum_chunk, *surfaces, inside), axis=0) / cells
+    sums = np.array(map_chunks(sum_chunk, *surfaces, inside))
+    if not np.isfinite(sums).all():
+        return None
+    x, y, xx, yy, xy = sums.sum(axis=0) / cells
     r = ratio(xy - x * y, math.sqrt(max(xx - x * x, 0) * max(yy - y * y, 0)))
     return r and min(max(r, -1.0), 1.0)
 

@@ -46,9 +46,20 @@ def window_fits(
 ) -> WindowFits:
     """F_w: the sum over windows and classes of the lesser count, over the valid cells in them.
 
-    Sliding windows take every position that lies wholly on the grid; one that is larger than the
-    grid is cut to it. Blocks tile the grid from its first cell, with smaller ones at the far edges.
-    A cell is valid if it is in `where` and neither map has it masked or NaN.
+    Parameters
+    ----------
+    observed, simulated : grids of classes
+    where : grid, optional
+        The valid cells. Masked and NaN cells are left out too.
+    windows : iterable of int
+        The windows' sides, in cells. A window that is larger than the grid is cut to it.
+    sliding : bool
+        Sliding windows take every position that lies wholly on the grid. Otherwise they tile it
+        from its first cell, with smaller ones at the far edges.
+
+    Returns
+    -------
+    WindowFits
     """
     return window_fits_of_each(
         observed=observed,
@@ -88,8 +99,7 @@ def window_fits_of_each(
             wanted = ((truth[rows] == code) & keep).view(np.int8)
             for total, each in zip(sums[1:], maps, strict=True):
                 gap = ((each[rows] == code) & keep).view(np.int8) - wanted
-                if gap.any():
-                    total += repeats * backend.measures.window_sums(gap, *span)
+                total += repeats * backend.measures.window_sums(gap, *span)
         return to_host(sums)
 
     bands = map_threads(sum_band, range(0, height, step), backend.streams)

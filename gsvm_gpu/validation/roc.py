@@ -7,20 +7,22 @@ is the i-th and 2i if it lies just below that. The 2D + 1 levels keep all that a
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import combinations
+from operator import methodcaller
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from gsvm_gpu.backends import Array, backend_of, to_host
+from gsvm_gpu.backends.cpu.threads import map_threads
+from gsvm_gpu.backends.protocol.measures import LevelTally
 from gsvm_gpu.validation._maps import aligned, as_flags, as_floats, chunks, ratio
 from gsvm_gpu.validation.blocks import block_count, block_side_for
 
 BLOCK_BINS = 512
-_CHUNK_CELLS = 1 << 18
-_ROUNDING = 1e-14
 
 
 @dataclass(frozen=True)
@@ -81,17 +83,29 @@ class Rankings:
 
 
 def auc(*, scores: ArrayLike, truth: ArrayLike, where: ArrayLike | None = None) -> float | None:
-    """The chance that an event outscores a non-event, ties counting half. None with one class."""
+    """The chance that an event outscores a non-event, ties counting half.
+
+    Parameters
+    ----------
+    scores, truth : arrays
+        `truth` is 1 where the event happened and 0 where it did not.
+    where : array, optional
+        The cells to count. Masked and NaN cells are left out too.
+
+    Returns
+    -------
+    float, or None if `truth` has only one class
+    """
     (values, flags), inside = aligned({"scores": scores, "truth": truth}, where)
     flags = as_flags("truth", flags, inside)
     tally = _Tally(values, backend_of(inside).xp.flatnonzero(flags & inside))
-    for cells in _other_cells(flags, inside):
-        tally.add_others(cells)
+    for cells in _cells_of(~flags & inside):
+        tally.backend.measures.add_counts(tally.counts[0], tally.levels(cells))
     return tally.auc()
 
 
 def roc_curve(*, scores: ArrayLike, truth: ArrayLike, where: ArrayLike | None = None) -> RocCurve:
-    """The ROC and TOC curves, and the AUC."""
+    """The ROC and TOC curves, on the device of the maps. The parameters are those of `auc`."""
     return compare_rankings(scores={"scores": scores}, truth=truth, where=where).curves["scores"]
 
 
@@ -118,109 +132,108 @@ def compare_rankings(
     flags, backend = as_flags("truth", flags, inside), backend_of(inside)
     side = 0 if block_side is None else block_side_for(inside, block_side)
     events = backend.xp.flatnonzero(flags & inside)
-    tallies = [_Tally(surface, events, side) for surface in surfaces]
-    # DeLong's test needs the products of each cell's placements among the other kind of cell.
-    products = backend.xp.zeros((2, len(tallies), len(tallies)))
-    for cells in _other_cells(flags, inside):
-        placements = backend.xp.empty((len(tallies), cells.size))
-        for tally, row in zip(tallies, placements, strict=True):
-            tally.events_below.take(tally.add_others(cells), out=row)
-        products[0] += placements @ placements.T
-    placements = backend.xp.empty((len(tallies), events.size))
-    for tally, row in zip(tallies, placements, strict=True):
-        _share_below(tally.others).take(tally.levels(events), out=row)
-    products[1] = placements @ placements.T
-    del placements
 
-    by_block = {name: each.by_block for name, each in zip(scores, tallies, strict=True) if side}
-    curves = {name: tallies.pop(0).curve() for name in scores}
-    return Rankings(curves, _delong_tests(curves, to_host(products)), by_block)
+    def each(work: Callable[..., Any], items: Iterable[Any]) -> dict[str, Any]:
+        return dict(zip(scores, map_threads(work, items, backend.streams), strict=True))
+
+    tallies = each(lambda surface: _Tally(surface, events), surfaces)
+    by_block = {name: tally.start_blocks(side) for name, tally in tallies.items()}
+    pairs = list(combinations(scores, 2))
+    # DeLong's test needs the differences in each cell's rank among the other kind of cell.
+    squares = backend.xp.zeros((len(pairs), 2))
+    for kind, parts in enumerate([_cells_of(~flags & inside), (events[s] for s in chunks(events))]):
+        each(methodcaller("start_kind", kind), tallies.values())
+        for cells in parts:
+            ranks = each(methodcaller("add", cells), tallies.values())
+            for index, (a, b) in enumerate(pairs):
+                squares[index, kind] += backend.measures.squared_distance(ranks[a], ranks[b])
+
+    curves, tests = {name: tallies.pop(name).curve() for name in scores}, {}
+    for (a, b), square in zip(pairs, to_host(squares), strict=True):
+        tests[a, b] = _delong(curves[a], curves[b], square)
+        tests[b, a] = _delong(curves[b], curves[a], square)
+    return Rankings(curves, tests, by_block if side else {})
 
 
-def _other_cells(flags: Array, inside: Array) -> Iterator[Array]:
-    """The flat indices of the counted cells without an event, a chunk at a time."""
-    xp, flags, inside = backend_of(inside).xp, flags.reshape(-1), inside.reshape(-1)
-    for part in chunks(inside, _CHUNK_CELLS):
-        cells = xp.flatnonzero(inside[part] & ~flags[part])
+def _cells_of(marked: Array) -> Iterator[Array]:
+    """The flat indices of the marked cells, a chunk at a time."""
+    for part in chunks(marked):
+        cells = backend_of(marked).xp.flatnonzero(marked.reshape(-1)[part])
         cells += part.start
         yield cells
 
 
 class _Tally:
-    """The events and other cells at each level of one ranking, and by block if given a side."""
+    """`counts[kind, level]` for one ranking. Kind 1 is the events, and 0 the other cells.
 
-    def __init__(self, scores: Array, events: Array, side: int = 0) -> None:
-        self._backend, self._scores, self._side = backend_of(scores), scores, side
-        xp = self._backend.xp
-        distinct, ties = xp.unique(as_floats(scores.reshape(-1)[events]), return_counts=True)
-        self._find = self._backend.measures.level_finder(distinct)
-        self.events, self.others = xp.zeros((2, 2 * distinct.size + 1), np.int64)
-        self.events[1::2] = ties
-        self.events_below = _share_below(self.events)
-        if side:
-            self._by_kind = xp.zeros((2, block_count(scores.shape, side), BLOCK_BINS), np.int64)
-            self.by_block, self._bins = self._by_kind.transpose(1, 0, 2), self._make_bins()
-            self._add_to_blocks(1, self.levels(events), events)
+    A cell's rank among some cells is twice the number that it beats, plus the number that it ties.
+    """
+
+    def __init__(self, scores: Array, events: Array) -> None:
+        self.backend, self._scores = backend_of(scores), scores
+        of_events = as_floats(scores.reshape(-1)[events])
+        distinct, ties = self.backend.xp.unique(of_events, return_counts=True)
+        self._find = self.backend.measures.level_finder(distinct)
+        self.counts = self.backend.xp.zeros((2, 2 * distinct.size + 1), np.int64)
+        self.counts[1, 1::2] = ties
 
     def levels(self, cells: Array) -> Array:
         scores = self._scores.reshape(-1)
         if scores.dtype in (np.float32, np.float64):
             return self._find(scores, cells)
-        return self._find(as_floats(scores[cells]), self._backend.xp.arange(cells.size))
+        return self._find(as_floats(scores[cells]), self.backend.xp.arange(cells.size))
 
-    def add_others(self, cells: Array) -> Array:
-        levels = self.levels(cells)
-        self._backend.measures.add_counts(self.others, levels)
-        if self._side:
-            self._add_to_blocks(0, levels, cells)
-        return levels
+    def ranks_among(self, kind: int) -> Array:
+        wide = np.int32 if self._scores.size < 2**30 else np.int64
+        counts = self.counts[kind].astype(wide)
+        return 2 * counts.cumsum(dtype=wide) - counts
+
+    def start_blocks(self, side: int) -> Array:
+        """The table that `add` will fill. A side of 0 makes the map one block."""
+        xp, shape, size = self.backend.xp, self._scores.shape, max(self._scores.size, 1)
+        self._layout = (shape[1], side) if side else (size, size)
+        blocks = block_count(shape, side) if side else 1
+        self._by_block = xp.zeros((2, blocks, BLOCK_BINS), np.int64)
+        # Bins hold equal shares of the events, unless there are so few levels that each has one.
+        self._bins = xp.arange(min(self.counts.shape[1], BLOCK_BINS), dtype=np.uint16)
+        if self.counts.shape[1] > BLOCK_BINS:
+            ranks = self.ranks_among(1)
+            self._bins = (1 + ranks / int(ranks[-1]) * (BLOCK_BINS - 3)).astype(np.uint16)
+            self._bins[0], self._bins[-1] = 0, BLOCK_BINS - 1
+        return self._by_block.transpose(1, 0, 2)
+
+    def start_kind(self, kind: int) -> None:
+        counts, ranks = self.counts[kind], self.ranks_among(1 - kind)
+        counts[:] = 0
+        self._tally = LevelTally(counts, ranks, self._bins, self._by_block[kind], *self._layout)
+
+    def add(self, cells: Array) -> Array:
+        """Count cells of the current kind, and give their ranks among the other kind."""
+        return self.backend.measures.tally_levels(self._tally, self.levels(cells), cells)
 
     def auc(self) -> float | None:
-        if not self.events.any():
-            return None
-        return ratio(float((self.others * (1 - self.events_below)).sum()), int(self.others.sum()))
+        others, events = to_host(self.counts.sum(axis=1)).tolist()
+        wins = (self.counts[1, 1::2] * self.ranks_among(0)[1::2]).sum()
+        return ratio(int(wins), 2 * others * events)
 
     def curve(self) -> RocCurve:
-        xp = self._backend.xp
-        filled = xp.flatnonzero(self.events + self.others)[::-1]
+        xp, (others, events) = self.backend.xp, self.counts[:, ::-1]
+        filled = xp.flatnonzero((others + events) > 0)
         hits, false_alarms = xp.zeros((2, filled.size + 1), np.int64)
-        hits[1:], false_alarms[1:] = self.events[filled].cumsum(), self.others[filled].cumsum()
+        events[filled].cumsum(out=hits[1:])
+        others[filled].cumsum(out=false_alarms[1:])
         return RocCurve(hits, false_alarms, self.auc())
 
-    def _add_to_blocks(self, kind: int, levels: Array, cells: Array) -> None:
-        self._backend.measures.add_block_counts(
-            self._by_kind[kind], levels, self._bins, cells, self._scores.shape[1], self._side
-        )
 
-    def _make_bins(self) -> Array:
-        """Merge levels into bins of equal shares of the events. Few levels keep a bin each."""
-        if self.events.size <= BLOCK_BINS:
-            return self._backend.xp.arange(self.events.size, dtype=np.uint16)
-        bins = (1 + self.events_below * (BLOCK_BINS - 3)).astype(np.uint16)
-        bins[0], bins[-1] = 0, BLOCK_BINS - 1
-        return bins
-
-
-def _share_below(counts: Array) -> Array:
-    """For each level, the share of the counted cells below it, with half of those at it."""
-    return (counts.cumsum() - counts / 2) / max(int(counts.sum()), 1)
-
-
-def _delong_tests(
-    curves: Mapping[str, RocCurve], products: np.ndarray
-) -> dict[tuple[str, str], DelongTest]:
-    tests = {}
-    for (i, (a, first)), (j, (b, second)) in combinations(enumerate(curves.items()), 2):
-        difference = error = z = p_value = None
-        sizes = np.array([int(first.false_alarms[-1]), int(first.hits[-1])])
-        if first.auc is not None and second.auc is not None:
-            difference = first.auc - second.auc
-        if difference is not None and sizes.min() > 1:
-            squares = products[:, i, i] + products[:, j, j] - 2 * products[:, i, j]
-            spread = squares / sizes - difference**2
-            error = math.sqrt((spread * (spread > _ROUNDING) / (sizes - 1)).sum())
-            z = ratio(difference, error)
-            p_value = None if z is None else math.erfc(abs(z) / math.sqrt(2))
-        tests[a, b] = DelongTest(difference, error, z, p_value)
-        tests[b, a] = DelongTest(difference and -difference, error, z and -z, p_value)
-    return tests
+def _delong(first: RocCurve, second: RocCurve, squares: np.ndarray) -> DelongTest:
+    """`squares` has the summed squared differences in rank, of the other cells and the events."""
+    if first.auc is None or second.auc is None:
+        return DelongTest(None, None, None, None)
+    difference = first.auc - second.auc
+    sizes = np.array([float(first.false_alarms[-1]), float(first.hits[-1])])
+    if sizes.min() < 2:
+        return DelongTest(difference, None, None, None)
+    variances = np.maximum(squares / (2 * sizes[::-1]) ** 2 / sizes - difference**2, 0)
+    error = math.sqrt((variances / (sizes - 1)).sum())
+    z = ratio(difference, error)
+    return DelongTest(difference, error, z, None if z is None else math.erfc(abs(z) / math.sqrt(2)))

@@ -1,4 +1,4 @@
-"""The record of how one forecast did. `workflows.scoring` fills it and the report shows it."""
+"""The record of how one forecast did. `pipeline.evaluate` fills it and the report shows it."""
 
 from dataclasses import asdict, dataclass
 from typing import Any

@@ -29,10 +29,19 @@ class GrowthShapes:
 def growth_shapes(
     *, start: ArrayLike, end: ArrayLike, where: ArrayLike | None = None
 ) -> GrowthShapes:
-    """Describe the cells in `where` that are urban (1) at the end and not at the start.
+    """Describe the land that became urban.
 
-    Urban land of the start map counts as a neighbour even outside `where`. With an empty start
-    map, the result describes the whole urban area.
+    Parameters
+    ----------
+    start, end : grids of 0 and 1
+        1 on urban land. With none at the start, the result describes the whole urban area.
+    where : grid, optional
+        The cells to count. Masked and NaN cells are left out too. Urban land of the start map is
+        a neighbour even outside it.
+
+    Returns
+    -------
+    GrowthShapes
     """
     (old, now), inside = flag_maps({"start": start, "end": end}, where, grid=True)
     backend, new = backend_of(inside), ~old
@@ -40,9 +49,8 @@ def growth_shapes(
     new &= inside
     cells = backend.xp.flatnonzero(new)
     labels, patches = label_patches(cells, new.shape[1])
-    size, outline, shared, touching = backend.measures.patch_sums(
-        cells, labels, patches, new, old
-    ).T
+    sums = backend.measures.patch_sums(cells, labels, patches, new, old)
+    size, outline, shared, touching = sums.T
     infill, leapfrog = int(size[2 * shared > outline].sum()), int(size[touching == 0].sum())
     return GrowthShapes(
         cells=cells.size,

@@ -10,6 +10,8 @@ import gsvm_gpu
 from gsvm_gpu.cli import main
 from gsvm_gpu.grids.grid import Grid
 from gsvm_gpu.io.rasters import write_raster
+from gsvm_gpu.pipeline.rules import EarlierPeriod
+from gsvm_gpu.workflows.scoring import score_forecast
 from tests.validation.known import digits, known_answers
 
 RNG = np.random.default_rng(0)
@@ -24,7 +26,7 @@ def validate(tmp_path, capsys):
     """Runs the command on arrays, or (array, nodata), and gives its status, output and errors."""
 
     def run(*options, urban="2", **maps):
-        arguments = ["validate", "--urban", urban, *options]
+        arguments = ["validate", "--urban", urban, "--device", "cpu", *options]
         defaults = {"start": START, "observed": OBSERVED, "simulated": SIMULATED}
         for name, given in (defaults | maps).items():
             values, nodata = given if isinstance(given, tuple) else (given, None)
@@ -40,12 +42,14 @@ def validate(tmp_path, capsys):
     return run
 
 
-def test_van_vliet_maps(validate, data):
+def test_van_vliet_maps(validate, data, backend):
     case = known_answers(data)["van_vliet"]
     start, observed = (digits(case[name]).astype(np.uint8) for name in ("start", "observed"))
     for expected in case["simulated"].values():
         simulated = digits(expected.pop("map")).astype(np.uint8)
-        _, found, _ = validate("--json", start=start, observed=observed, simulated=simulated)
+        _, found, _ = validate(
+            "--json", "--device", backend.name, start=start, observed=observed, simulated=simulated
+        )
         by_class = {key: found["all_classes"][key] for key in expected}
         assert by_class == pytest.approx(expected, abs=1e-6)
 
@@ -82,17 +86,42 @@ def test_a_gap_in_the_simulated_map_hides_no_miss(validate):
     assert "count as unchanged" in errors
 
 
-def test_optional_maps_add_their_measures(validate):
+def test_optional_maps_add_their_measures(validate, backend):
     chances = np.random.default_rng(1).random(START.shape, np.float32)
     inside = np.tri(30, 40, dtype=bool)
     earlier = np.where(chances < 0.3, np.uint8(1), START)
     extras = {"suitability": chances, "probability": chances, "mask": inside, "earlier": earlier}
-    _, found, _ = validate("--json", **extras)
+    _, found, _ = validate("--json", "--device", backend.name, **extras)
     pair = OBSERVED[OPEN & inside] == 2, chances[OPEN & inside]
     assert found["auc"] == pytest.approx(metrics.roc_auc_score(*pair))
     assert found["calibration"]["brier"] == pytest.approx(metrics.brier_score_loss(*pair))
     assert list(found["baselines"]) == ["no_change", "nearest_urban", "past_growth"]
     assert "Brier score" in validate(**extras)[1]
+
+
+def test_files_with_nodata_score_as_their_arrays_do(validate, backend):
+    known = [np.tri(30, 40, k, dtype=bool) for k in (30, 25, 5)]
+    first = np.where(np.indices(START.shape).sum(axis=0) % 3, START, np.uint8(1))
+    land = zip(("earlier", "start", "observed"), (first, START, OBSERVED), known, strict=True)
+    files = {name: (np.where(has, grid, np.uint8(255)), 255) for name, grid, has in land}
+    _, found, _ = validate("--json", "--device", backend.name, **files)
+    start = (START == 2) & known[1]
+    expected = score_forecast(
+        start_urban=start,
+        observed=OBSERVED == 2,
+        scored=known[2],
+        forecast=SIMULATED == 2,
+        earlier=EarlierPeriod(first == 2, start, known[1]),
+    ).as_json()
+    for key in "figure_of_merit", "ft", "baselines", "shapes":
+        assert found[key] == json.loads(json.dumps(expected[key]))
+
+
+def test_the_device_that_is_asked_for_does_the_work(validate, emulator):
+    validate()
+    assert not emulator.launches
+    validate("--device", "cuda")
+    assert "tie_draws" in {launch.name for launch in emulator.launches}
 
 
 def test_the_table_leads_with_the_figure_of_merit(validate):
@@ -123,7 +152,10 @@ def test_what_could_be_misread_is_refused(validate, given, message):
 def test_python_takes_names_of_files_and_gives_the_same(validate, tmp_path):
     printed = validate("--json")[1]
     maps = {name: str(tmp_path / f"{name}.tif") for name in ("start", "observed", "simulated")}
-    assert json.loads(json.dumps(gsvm_gpu.validate(**maps, urban=2).as_json())) == printed
+    assert (
+        json.loads(json.dumps(gsvm_gpu.validate(**maps, urban=2, device="cpu").as_json()))
+        == printed
+    )
 
 
 def test_maps_that_cannot_fit_in_memory_are_refused(validate, monkeypatch):

@@ -14,12 +14,12 @@ from gsvm_gpu.validation.agreement import (
     change_agreement_from_counts,
     cross_table,
 )
-from tests.validation.known import digits, known_answers
+from tests.validation.known import digits, known_answers, with_fixtures
 
 
-def test_costanza_pair(data):
+def test_costanza_pair(call, data):
     case = known_answers(data)["costanza"]
-    found = asdict(agreement(observed=digits(case["a"]), simulated=digits(case["b"])))
+    found = asdict(call(agreement, observed=digits(case["a"]), simulated=digits(case["b"])))
     shared = found.keys() & case.keys()
     assert len(shared) == 5
     assert {key: found[key] for key in shared} == pytest.approx(
@@ -27,44 +27,51 @@ def test_costanza_pair(data):
     )
 
 
-def test_van_vliet_maps(data):
+def test_van_vliet_maps(call, data):
     case = known_answers(data)["van_vliet"]
     for expected in case["simulated"].values():
         maps = {"observed": digits(case["observed"]), "simulated": digits(expected.pop("map"))}
-        found = asdict(agreement(**maps))
-        found |= asdict(change_agreement(start=digits(case["start"]), **maps))
+        found = asdict(call(agreement, **maps))
+        found |= asdict(call(change_agreement, start=digits(case["start"]), **maps))
         assert {key: found[key] for key in expected} == pytest.approx(expected, abs=1e-6)
 
 
+@with_fixtures
 @given(st.integers(0, 999), st.sampled_from(["int32", "int64", "float64"]))
-def test_any_codes_agree_with_scikit_learn(seed, dtype):
+def test_any_codes_agree_with_scikit_learn(call, seed, dtype):
     rng = np.random.default_rng(seed)
     codes = np.array([-7, 0, 3, 300, 2_000_000_000], dtype)
     observed, simulated = rng.choice(codes, (9, 13)), rng.choice(codes[1:], (9, 13))
     where = rng.random((9, 13)) < 0.8
-    table = cross_table(observed=observed, simulated=simulated, where=where)
+    table = call(cross_table, observed=observed, simulated=simulated, where=where)
     assert np.array_equal(table.codes, np.union1d(observed[where], simulated[where]))
     assert np.array_equal(table.counts, confusion_matrix(observed[where], simulated[where]))
-    found = agreement(observed=observed, simulated=simulated, where=where)
+    found = call(agreement, observed=observed, simulated=simulated, where=where)
     assert found.kappa == pytest.approx(cohen_kappa_score(observed[where], simulated[where]))
-    assert found.quantity_disagreement + found.allocation_disagreement == pytest.approx(
-        1 - found.accuracy
+    shares = table.counts / where.sum()
+    surplus = np.abs(shares.sum(axis=0) - shares.sum(axis=1)).sum() / 2
+    swapped = (np.minimum(shares.sum(axis=0), shares.sum(axis=1)) - shares.diagonal()).sum()
+    assert (found.quantity_disagreement, found.allocation_disagreement) == pytest.approx(
+        (surplus, swapped)
     )
 
 
+@with_fixtures
 @given(st.integers(0, 999))
-def test_parts_of_change_match_their_definitions(seed):
+def test_parts_of_change_match_their_definitions(call, seed):
     start, observed, simulated = np.random.default_rng(seed).integers(0, 4, (3, 200))
     real, made = observed != start, simulated != start
-    found = change_agreement(start=start, observed=observed, simulated=simulated)
+    found = call(change_agreement, start=start, observed=observed, simulated=simulated)
     assert found.hits == (real & (observed == simulated)).sum()
     assert found.wrong_hits == (real & made & (observed != simulated)).sum()
     assert (found.misses, found.false_alarms) == ((real & ~made).sum(), (made & ~real).sum())
 
 
-def test_growth_on_a_large_map_is_the_jaccard_index():
+def test_growth_on_a_large_map_is_the_jaccard_index(call):
     observed, simulated = np.random.default_rng(0).random((2, 400, 701)) < 0.2
-    found = change_agreement(start=np.zeros_like(observed), observed=observed, simulated=simulated)
+    found = call(
+        change_agreement, start=np.zeros_like(observed), observed=observed, simulated=simulated
+    )
     flat = observed.ravel(), simulated.ravel()
     assert found.figure_of_merit == pytest.approx(jaccard_score(*flat))
     assert found.kappa_simulation == pytest.approx(cohen_kappa_score(*flat))
@@ -78,17 +85,17 @@ def test_counts_past_32_bits_give_the_same_measures():
     assert agreement_from_counts(counts[0] * 2**40).kappa == agreement_from_counts(counts[0]).kappa
 
 
-def test_zero_denominators_are_undefined():
+def test_zero_denominators_are_undefined(call):
     same = np.ones(5, int)
-    assert agreement(observed=same, simulated=same).kappa is None
-    assert agreement(observed=same, simulated=same, where=same == 0).accuracy is None
-    found = change_agreement(start=same, observed=same, simulated=same)
+    assert call(agreement, observed=same, simulated=same).kappa is None
+    assert call(agreement, observed=same, simulated=same, where=same == 0).accuracy is None
+    found = call(change_agreement, start=same, observed=same, simulated=same)
     assert (found.figure_of_merit, found.kappa_simulation) == (None, None)
 
 
-def test_masked_and_nan_cells_are_left_out():
+def test_masked_and_nan_cells_are_left_out(call):
     observed = np.ma.masked_equal([1, 2, 255, 1], 255)
-    found = agreement(observed=observed, simulated=[1, 2, 1, np.nan])
+    found = call(agreement, observed=observed, simulated=np.array([1, 2, 1, np.nan]))
     assert (found.cells, found.kappa) == (2, 1)
 
 
@@ -96,6 +103,6 @@ def test_masked_and_nan_cells_are_left_out():
     ("simulated", "message"),
     [(np.ones(3), r"\(300,\).*\(3,\)"), (np.full(300, 0.5), "0.5"), (np.arange(300), "255")],
 )
-def test_unusable_maps_are_named(simulated, message):
+def test_unusable_maps_are_named(call, simulated, message):
     with pytest.raises(InputError, match=message):
-        agreement(observed=np.ones(300), simulated=simulated)
+        call(agreement, observed=np.ones(300), simulated=simulated)

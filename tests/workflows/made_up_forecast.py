@@ -3,8 +3,8 @@
 import numpy as np
 from scipy import ndimage
 
+from gsvm_gpu.pipeline.rules import EarlierPeriod
 from gsvm_gpu.workflows.demo_landscape import Cover, invent_city
-from gsvm_gpu.workflows.scoring import Earlier
 
 
 def made_up_forecast(size=(70, 90)):
@@ -25,5 +25,5 @@ def made_up_forecast(size=(70, 90)):
         "suitability": suitability,
         "probability": probability,
         "runs": runs,
-        "earlier": Earlier(first, start),
+        "earlier": EarlierPeriod(first, start),
     }

@@ -98,7 +98,6 @@ def test_nothing_of_the_end_map_but_its_gain_reaches_the_forecast(study, preset)
 def test_threads_and_windows_change_nothing_but_the_seed_does(study, monkeypatch):
     first = go(study, "first", threads=1)
     monkeypatch.setattr(model_module, "_STRIP_CELLS", 500)
-    monkeypatch.setattr("gsvm_gpu.workflows.scoring._CELLS_RANKED_TOGETHER", 0)
     assert same_maps(first, go(study, "second", threads=3), [*MAPS, "metrics.json"])
     assert not same_maps(first, go(study, "third", seed=1), ["urban.tif"])
 

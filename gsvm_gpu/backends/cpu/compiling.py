@@ -45,19 +45,19 @@ class _Announcer(event.Listener):
 event.register("numba:compile", _Announcer())
 
 
-def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+def compiled(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     """Compile a loop that Python calls, or that allocates. The machine code is kept on disk."""
     # Numba watches only a loop's own file, but names its cache after the loop. With the digest in
     # that name, machine code from other sources can never be loaded.
     function.__qualname__ += f"_{_source_digest(Path(inspect.getfile(function)))}"
     try:
-        return numba.njit(nogil=True, error_model="numpy", cache=True)(function)
+        return numba.njit(nogil=True, error_model="numpy", cache=True, **options)(function)
     except RuntimeError:  # Neither the package nor the home folder can be written to.
         _Announcer.message = (
             "Compiling for this processor. To do that only once, set NUMBA_CACHE_DIR to a folder "
             "that you can write to."
         )
-        return numba.njit(nogil=True, error_model="numpy")(function)
+        return numba.njit(nogil=True, error_model="numpy", **options)(function)
 
 
 def inlined(function: Callable[..., Any]) -> Callable[..., Any]:

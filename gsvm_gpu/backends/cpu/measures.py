@@ -1,18 +1,22 @@
 """The inner loops of the validation measures on the CPU."""
 
+from functools import partial
+
 import numpy as np
 
+from gsvm_gpu.backends.cpu import simd
 from gsvm_gpu.backends.cpu.compiling import compiled, inlined
 from gsvm_gpu.backends.cpu.levels import level_finder
 from gsvm_gpu.backends.cpu.patches import label_patches, patch_sums
 from gsvm_gpu.backends.cpu.philox import philox
-from gsvm_gpu.backends.protocol.measures import EDGE_MARGIN, TIE_STREAM
+from gsvm_gpu.backends.protocol.measures import EDGE_MARGIN, TIE_STREAM, LevelTally
 
 __all__ = ["label_patches", "level_finder", "patch_sums"]
 
 _MAX_SIDE_IN_16_BITS = 181
-# A float sum is kept as this many partial sums, since LLVM may not reorder one to vectorise it.
-_PARTIAL_SUMS = 256
+_AHEAD = 32  # Cells by which table entries are fetched early.
+# A sum of floats is vectorised only if its terms may be reordered.
+_summing = partial(compiled, fastmath={"reassoc"})
 
 
 @compiled
@@ -67,6 +71,10 @@ def block_tables(
 def window_sums(
     band: np.ndarray, top: int, bottom: int, height: int, sides: np.ndarray, sliding: bool
 ) -> np.ndarray:
+    if not (filled := np.flatnonzero(band.any(axis=0))).size:
+        return np.zeros(sides.size, np.int64)
+    if sliding:  # Windows that hold only zeros add nothing.
+        band = band[:, max(filled[0] + 1 - sides[-1], 0) : filled[-1] + sides[-1]].copy()
     kind = np.int16 if sides[-1] <= _MAX_SIDE_IN_16_BITS else np.int32
     table = np.zeros((min(sides[-1], len(band)) + 1, band.shape[1] + 1), kind)
     return _window_sums(band, table, top, bottom, height, sides, sliding)
@@ -125,40 +133,42 @@ def _sliding_sum(upper: np.ndarray, lower: np.ndarray, rows: int, side: int) -> 
 
 
 @compiled
-def add_block_counts(
-    counts: np.ndarray,
-    levels: np.ndarray,
-    bins: np.ndarray,
-    cells: np.ndarray,
-    width: int,
-    side: int,
-) -> None:
-    end, of_block = -1, counts[0]
+def tally_levels(tally: LevelTally, levels: np.ndarray, cells: np.ndarray) -> np.ndarray:
+    counts, ranks, bins, by_block, width, side = tally
+    end, block, found = -1, np.uint64(0), np.empty(cells.size, ranks.dtype)
     for index, cell in enumerate(cells):
         if cell >= end:
             row, column = divmod(cell, width)
             end = cell + min(side - column % side, width - column)
-            of_block = counts[row // side * -(-width // side) + column // side]
-        of_block[bins[levels[index]]] += 1
+            block = np.uint64(row // side * -(-width // side) + column // side)
+        level, coming = levels[index], simd.item(levels, min(index + _AHEAD, levels.size - 1))
+        simd.prefetch(counts, coming)
+        simd.prefetch(ranks, coming)
+        simd.prefetch(bins, coming)
+        counts[level] += 1
+        by_block[block, bins[level]] += 1
+        found[index] = ranks[level]
+    return found
 
 
-@compiled
+@_summing
+def squared_distance(first: np.ndarray, second: np.ndarray) -> float:
+    total = 0.0
+    for cell in range(first.size):
+        total += (np.float64(first[cell]) - np.float64(second[cell])) ** 2
+    return total
+
+
+@_summing
 def moments(
     first: np.ndarray, second: np.ndarray, keep: np.ndarray, x0: float, y0: float
 ) -> np.ndarray:
-    sums = np.zeros((5, _PARTIAL_SUMS))
-    sx, sy, sxx, syy, sxy = sums[0], sums[1], sums[2], sums[3], sums[4]
-    for start in range(0, keep.size, _PARTIAL_SUMS):
-        a, b, kept = first[start:], second[start:], keep[start : start + _PARTIAL_SUMS]
-        for lane in range(kept.size):
-            x, y = a[lane] - x0, b[lane] - y0
-            x, y = (x, y) if kept[lane] else (0.0, 0.0)
-            sx[lane] += x
-            sy[lane] += y
-            sxx[lane] += x * x
-            syy[lane] += y * y
-            sxy[lane] += x * y
-    return sums.sum(axis=1)
+    sx = sy = sxx = syy = sxy = 0.0
+    for cell in range(keep.size):
+        x, y = first[cell] - x0, second[cell] - y0
+        x, y = x if keep[cell] else 0.0, y if keep[cell] else 0.0
+        sx, sy, sxx, syy, sxy = sx + x, sy + y, sxx + x * x, syy + y * y, sxy + x * y
+    return np.array([sx, sy, sxx, syy, sxy])
 
 
 @compiled

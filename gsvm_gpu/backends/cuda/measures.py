@@ -8,7 +8,7 @@ import numpy as np
 from gsvm_gpu.backends import Array, to_host
 from gsvm_gpu.backends.cuda import runtime
 from gsvm_gpu.backends.cuda.runtime import Program, blocks_for, launch
-from gsvm_gpu.backends.protocol.measures import EDGE_MARGIN, TIE_STREAM
+from gsvm_gpu.backends.protocol.measures import EDGE_MARGIN, TIE_STREAM, LevelTally
 
 MEASURES = Program(("philox.cuh", "measures.cu"))
 _THREADS = 256
@@ -16,7 +16,7 @@ _STRIP_CELLS = 1 << 24
 
 
 def _launch(name: str, items: int, *arguments: Array) -> None:
-    blocks = min(blocks_for(items, _THREADS), 8 * runtime.attribute("MultiProcessorCount"))
+    blocks = min(blocks_for(items, _THREADS), 8 * runtime.multiprocessors())
     launch(MEASURES.kernel(name), blocks, _THREADS, *arguments)
 
 
@@ -83,11 +83,15 @@ def level_finder(distinct: Array) -> Callable[[Array, Array], Array]:
     return find
 
 
-def add_block_counts(
-    counts: Array, levels: Array, bins: Array, cells: Array, width: int, side: int
-) -> None:
-    keys = _block_of(cells, width, side) * counts.shape[1] + bins[levels]
-    add_counts(counts, keys.astype(np.uint32))
+def tally_levels(tally: LevelTally, levels: Array, cells: Array) -> Array:
+    keys = _block_of(cells, tally.width, tally.side) * tally.by_block.shape[1] + tally.bins[levels]
+    add_counts(tally.by_block, keys.astype(np.uint32))
+    add_counts(tally.counts, levels)
+    return tally.ranks[levels]
+
+
+def squared_distance(first: Array, second: Array) -> Array:
+    return runtime.cupy().square(first.astype(np.float64) - second).sum()
 
 
 def label_patches(cells: Array, width: int) -> tuple[Array, int]:

@@ -5,7 +5,7 @@ are squares of `side` cells that tile a grid from its first cell, numbered row b
 """
 
 from collections.abc import Callable
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -13,6 +13,15 @@ from gsvm_gpu.backends.protocol import Array
 
 TIE_STREAM = 0x72756C65  # Keeps the draws that break ties apart from a simulation's.
 EDGE_MARGIN = 1e-7  # Lifts a single-precision probability on a bin's edge into the upper bin.
+
+
+class LevelTally(NamedTuple):
+    counts: Array  # int64, by level
+    ranks: Array  # integers, by level
+    bins: Array  # uint16, by level
+    by_block: Array  # int64 [block, bin]
+    width: int
+    side: int
 
 
 class MeasurePrimitives(Protocol):
@@ -49,10 +58,11 @@ class MeasurePrimitives(Protocol):
         equal to distinct[i], and 2i for one that lies just below it.
         """
 
-    def add_block_counts(
-        self, counts: Array, levels: Array, bins: Array, cells: Array, width: int, side: int
-    ) -> None:
-        """Add 1 to int64 counts[block, bins[level]] for each cell. `bins` is uint16."""
+    def tally_levels(self, tally: LevelTally, levels: Array, cells: Array) -> Array:
+        """Add each cell to counts[level] and by_block[block, bins[level]]; give ranks[level]."""
+
+    def squared_distance(self, first: Array, second: Array) -> Array:
+        """The float64 sum of (first - second)^2, over integers."""
 
     def label_patches(self, cells: Array, width: int) -> tuple[Array, int]:
         """Each cell's int64 patch, numbered from 0 by first cell, and the number of patches."""
