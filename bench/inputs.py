@@ -37,7 +37,7 @@ def samples(city, count=4000):
         return growth_samples(count, features=5)
     land, random = landscape(city), np.random.default_rng(0)
     first, second = land.study.calibrate.period
-    is_open = land.exists(first) & land.exists(second) & ~land.urban(first)
+    is_open = land.state(first).developable & land.state(second).valid
     grew = land.urban(second)
     cells = np.concatenate(
         [draw_cells(is_open & each, count // 2, random) for each in (grew, ~grew)]
@@ -64,4 +64,4 @@ def growth_problem():
     distance = land.drivers(2010).select(["distance_to_urban"]).read(slice(None))[0]
     chance = np.random.default_rng(0).random(distance.shape, np.float32)
     suitability = (0.5 + 0.5 * chance) / (1 + distance / 500)
-    return land.urban(2010), land.exists(2010), suitability, land.demand().yearly
+    return land.urban(2010), land.state(2010).valid, suitability, land.demand().yearly

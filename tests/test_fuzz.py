@@ -12,8 +12,8 @@ import pytest
 from gsvm_gpu import run
 from gsvm_gpu.cli import main
 from gsvm_gpu.errors import GsvmError
-from gsvm_gpu.io.study.model import ModelSettings
 from gsvm_gpu.io.study.simulate import SimulateSettings
+from gsvm_gpu.pipeline.settings.model import ModelSettings
 from tests.growth.sleuth.scenarios import write_scenario
 from tests.small_city import QUICK, contents, read, read_json, small_city
 

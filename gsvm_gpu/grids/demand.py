@@ -5,24 +5,40 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gsvm_gpu.backends import Array
 from gsvm_gpu.errors import InputError
 
 
 @dataclass(frozen=True, eq=False)
 class Demand:
-    """`yearly[i]` new cells in year `start + 1 + i`.
+    """`cells[step, zone, transition]` change. Urban growth is the case of one transition.
 
-    With quotas, `by_zone[z, i]` of them fall in the zone called `zones[z]`, and none elsewhere.
+    With no named `zones`, the whole region is one zone. With them, nothing changes outside them.
     """
 
-    yearly: np.ndarray
+    cells: np.ndarray
     description: str
-    by_zone: np.ndarray | None = None
     zones: tuple[str, ...] = ()
+    within: Array | None = None
+    """A bool grid of the land that the cells were counted on, if that is not all of it."""
+
+    @property
+    def yearly(self) -> np.ndarray:
+        return self.cells.sum(axis=(1, 2))
+
+    @property
+    def by_zone(self) -> np.ndarray:
+        """Cells as (zones, steps)."""
+        return self.cells.sum(axis=2).T
 
     @property
     def total(self) -> int:
-        return int(self.yearly.sum())
+        return int(self.cells.sum())
+
+    @property
+    def quotas(self) -> np.ndarray:
+        """Cells as (steps, zones). With named zones, column 0 is the land outside them all."""
+        return np.pad(self.by_zone.T, ((0, 0), (int(bool(self.zones)), 0)))
 
 
 def spread(total: float, period: tuple[int, int]) -> np.ndarray:

@@ -12,6 +12,7 @@ from rasterio import warp
 from rasterio.crs import CRS
 from rasterio.errors import RasterioError
 
+from gsvm_gpu.backends import Array, backend_of
 from gsvm_gpu.grids.layer import strips
 
 _EQUATOR_RADIUS = 6_378_137.0
@@ -62,6 +63,11 @@ class Grid:
         return ground if stretch > _TRUSTED_SCALE_ERROR else nominal
 
     @property
+    def relative_cell_size(self) -> tuple[float, float]:
+        """A cell's height and width, in cell widths."""
+        return self.cell_size[0] / self.cell_size[1], 1.0
+
+    @property
     def cell_area(self) -> float:
         """Square metres."""
         return self.cell_size[0] * self.cell_size[1]
@@ -96,11 +102,13 @@ class Grid:
         """Slices of whole rows that cover the grid, each of at most `cells` cells or one row."""
         return strips(self.shape, cells)
 
-    def coordinates(self, flat_cells: np.ndarray) -> np.ndarray:
+    def coordinates(self, flat_cells: Array) -> Array:
         """Planar (x, y) in cell widths: whole numbers for square cells, so that ties are exact."""
-        rows, columns = np.divmod(np.asarray(flat_cells, np.int64), self.shape[1])
-        height, width = self.cell_size
-        return np.column_stack([columns, rows * (height / width)])
+        rows = flat_cells // self.shape[1]
+        places = backend_of(rows).xp.empty((len(rows), 2))
+        places[:, 0] = flat_cells - rows * self.shape[1]
+        places[:, 1] = rows * self.relative_cell_size[0]
+        return places
 
     def __str__(self) -> str:
         height, width = self.cell_size

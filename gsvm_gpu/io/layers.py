@@ -1,6 +1,5 @@
 """Raster and vector files alike, as grids of numbers, of chosen cells or of named areas."""
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -8,19 +7,12 @@ import numpy as np
 from gsvm_gpu.drivers.classes import count_classes, has_code, number_classes
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.grids.grid import Grid
+from gsvm_gpu.grids.land import Areas
 from gsvm_gpu.io.rasters import Aligned, read_marks, read_raster
 from gsvm_gpu.io.study.layers import LayerSpec
 
 if TYPE_CHECKING:
     from gsvm_gpu.io.vectors import Features
-
-
-@dataclass(frozen=True, eq=False)
-class Areas:
-    """`index` is n where a cell lies in the area called `names[n - 1]`, and 0 in none."""
-
-    index: np.ndarray
-    names: tuple[str, ...]
 
 
 def read_features(spec: LayerSpec, grid: Grid) -> "Features":

@@ -13,8 +13,13 @@ HOST = Backend("cpu")
 
 
 def check_memory(
-    source: Path, grid: Grid, bytes_a_cell: int, where: Backend = HOST, remedies: Sequence[str] = ()
-) -> None:
+    source: Path | str,
+    grid: Grid,
+    bytes_a_cell: int,
+    where: Backend = HOST,
+    remedies: Sequence[str] = (),
+) -> int:
+    """Returns the bytes that would be left."""
     needed = grid.size * bytes_a_cell
     free = where.free_bytes() + (psutil.Process().memory_info().rss if where == HOST else 0)
     if needed > free:
@@ -24,3 +29,4 @@ def check_memory(
             f"{source}: {grid.size:,} cells need about {needed / 2**30:,.1f} GiB of memory on the "
             f"{where.name}, and {free / 2**30:,.1f} GiB are free. {', or '.join(ways)}."
         )
+    return free - needed

@@ -44,8 +44,8 @@ def lock_directory(out: Path) -> Iterator[None]:
 
 
 @contextmanager
-def kept_on_failure(out: Path) -> Iterator[None]:
-    """Say of a write that the system refuses, as on a full disk, that the work is not lost."""
+def _explaining_failed_writes(out: Path, work: Path) -> Iterator[None]:
+    """When the system refuses a write, as on a full disk, say whether `work` holds anything."""
     try:
         yield
     except OSError as error:
@@ -53,9 +53,8 @@ def kept_on_failure(out: Path) -> Iterator[None]:
         if not getattr(cause, "errno", None):
             raise
         said = error if cause is not error else cannot_write(out, error)
-        raise OutputError(
-            f"{said} The work so far is kept: mend that, and the same command goes on."
-        ) from error
+        kept = " The work so far is kept: mend that, and the same command goes on."
+        raise OutputError(f"{said}{kept if any(work.glob('*.npz')) else ''}") from error
 
 
 class DiskStore:
@@ -109,7 +108,7 @@ def resuming(out: Path, job: Any, folder_name: str = WORK_FOLDER) -> Iterator[Di
     It is deleted, with that of any other job, when the block ends without an error.
     """
     folder = out / folder_name
-    with lock_directory(out), kept_on_failure(out):
+    with lock_directory(out), _explaining_failed_writes(out, folder):
         store = DiskStore(folder, job)
         try:
             shutil.rmtree(store.scratch, ignore_errors=True)

@@ -10,7 +10,7 @@ import threading
 import uuid
 import weakref
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import fields, is_dataclass
 from functools import partial
@@ -26,6 +26,7 @@ _MAX_HASHED_BYTES = 1 << 20
 _MAX_RESULTS = 512
 _LEAST_BUDGET = 64 << 20
 
+_MISSING: Any = object()
 _identities: dict[int, str] = {}
 
 
@@ -85,7 +86,8 @@ def _identify(value: Any, name: str) -> str:
 
 def _array_sizes(value: Any, found: dict[int, int]) -> dict[int, int]:
     """The bytes of each array that a value holds, by the array's identity."""
-    if id(value) not in found and not isinstance(value, (*_PLAIN, type, FunctionType, ModuleType)):
+    skipped = (*_PLAIN, type, FunctionType, ModuleType, Store)
+    if id(value) not in found and not isinstance(value, skipped):
         found[id(value)] = value.nbytes if hasattr(type(value), "dtype") else 0
         inner = value if isinstance(value, dict) else getattr(value, "__dict__", {})
         for member in value if isinstance(value, tuple | list) else list(inner.values()):
@@ -103,14 +105,15 @@ class Store:
     """Results in memory. Past `budget` bytes, those that were used least recently go.
 
     A result with a `slot`, such as a land map, is outside the budget. It stays until another
-    result takes its slot.
+    result takes its slot. `disk` keeps the work that must outlive a stopped command.
     """
 
-    def __init__(self, budget: int = 0) -> None:
-        self.budget = budget
+    def __init__(self, budget: int = 0, disk: Any = None) -> None:
+        self.budget, self.disk = budget, disk
         self._kept: OrderedDict[str, _Kept] = OrderedDict()
         self._lock = threading.Lock()
         self._computing: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
+        self._in_use: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
 
     def call[Result](
         self, stage: Callable[..., Result], *arguments: Any, slot: Hashable = None
@@ -118,30 +121,57 @@ class Store:
         """`stage(*arguments)`, computed only if it is not kept."""
         return self.get_or_compute((stage, arguments), partial(stage, *arguments), slot)
 
+    def call_together[Result](
+        self, stage: Callable[..., list[Result]], items: Sequence[Any], *arguments: Any
+    ) -> list[Result]:
+        """`stage(items, *arguments)`, which gives a result for each item. Each is kept by itself.
+
+        The stage is called once, with just the items whose results are missing.
+        """
+        names = [fingerprint((stage, item, arguments)) for item in items]
+        found = {name: self._find(name) for name in names}
+        if missing := [at for at, name in enumerate(names) if found[name] is _MISSING]:
+            results = stage([items[at] for at in missing], *arguments)
+            for at, result in zip(missing, results, strict=True):
+                found[names[at]] = self._keep(names[at], result, None)
+        return [found[name] for name in names]
+
     def get_or_compute[Result](
         self, key: Any, work: Callable[[], Result], slot: Hashable = None
     ) -> Result:
         """The result kept under `key`, or else that of `work`, which must depend on it alone."""
-        name = fingerprint((key, slot))
+        name = fingerprint(key)
         with self._lock:
             computing = self._computing.setdefault(name, threading.RLock())
         with computing:
-            with self._lock:
-                if name in self._kept:
-                    self._kept.move_to_end(name)
-                    return self._kept[name].result
-                if slot is not None:  # Emptied first, so that two are never held.
-                    self._drop([old for old, kept in self._kept.items() if kept.slot == slot])
-            result = work()
-            _identify(result, name)
-            sizes = {array: size for array, size in _array_sizes(result, {}).items() if size}
-            with self._lock:
-                self._kept[name] = _Kept(result, sizes, slot)
-                self._trim()
-            return result
+            if (result := self._find(name)) is not _MISSING:
+                return result
+            with self._lock:  # The slot is emptied first, so that two are never held.
+                self._drop([old for old, kept in self._kept.items() if slot and kept.slot == slot])
+            return self._keep(name, work(), slot)
 
-    def __contains__(self, key: Any) -> bool:
-        return fingerprint((key, None)) in self._kept
+    def shrink(self) -> None:
+        """Give up the budget, once no more work will be shared."""
+        with self._lock:
+            self.budget = 0
+            self._trim()
+
+    def _find(self, name: str) -> Any:
+        with self._lock:
+            if name not in self._kept:
+                return self._in_use.get(name, _MISSING)
+            self._kept.move_to_end(name)
+            return self._kept[name].result
+
+    def _keep[Result](self, name: str, result: Result, slot: Hashable) -> Result:
+        _identify(result, name)
+        sizes = {array: size for array, size in _array_sizes(result, {}).items() if size}
+        with self._lock:
+            self._kept[name] = _Kept(result, sizes, slot)
+            self._trim()
+            with suppress(TypeError):  # Once dropped, it is still found while a caller holds it.
+                self._in_use[name] = result
+        return result
 
     def _trim(self) -> None:
         counted = {a for kept in self._kept.values() if kept.slot is not None for a in kept.sizes}

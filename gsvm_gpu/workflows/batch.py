@@ -14,10 +14,10 @@ from gsvm_gpu.io.resume import DiskStore, resuming
 from gsvm_gpu.io.staging import staged
 from gsvm_gpu.io.study.sweep import plan_sweep
 from gsvm_gpu.progress import announce, stage
-from gsvm_gpu.workflows.record import asked_for, checksums, study_paths, versions
+from gsvm_gpu.workflows.context import study_overrides, study_paths
+from gsvm_gpu.workflows.record import SweepInputs, checksums, versions
 from gsvm_gpu.workflows.run import run
 from gsvm_gpu.workflows.sweep import sweep
-from gsvm_gpu.workflows.sweep_inputs import Inputs
 
 
 @dataclass(frozen=True)
@@ -51,8 +51,8 @@ def batch(
     """
     paths = study_paths(studies)
     out, outcomes = Path(out), list[Outcome]()
-    asked = asked_for(seed, runs, overrides)
-    options = {"device": device, "threads": threads, "overrides": asked}
+    changes = study_overrides(seed, runs, overrides)
+    options = {"device": device, "threads": threads, "overrides": changes}
     job = [get_backend(device).name, versions()]
     with on_cluster(scheduler, device), resuming(out, job) as checkpoints:
         with stage("Studies", len(paths)) as advance:
@@ -90,14 +90,8 @@ def _folder_names(paths: Sequence[Path]) -> list[str]:
 
 def _one(path: Path, out: Path, options: dict[str, Any], checkpoints: DiskStore) -> Outcome:
     plan = plan_sweep(path, options["overrides"])
-    inputs = Inputs(plan)
-
-    def state() -> str:
-        job = plan.options.model_dump(), inputs.settings, inputs.checksums
-        return json.dumps([job, checksums([out])])
-
-    stored = checkpoints.get(out.name)
-    if stored and stored["state"].item() == state():
+    inputs = SweepInputs(plan)
+    if stored := checkpoints.get((out.name, inputs.digest, checksums([out]))):
         announce("Skipping the studies that were finished before.")
         return Outcome(str(path), out.name, "done", *json.loads(stored["figures"].item()))
     if plan.study.sweep:
@@ -105,6 +99,6 @@ def _one(path: Path, out: Path, options: dict[str, Any], checkpoints: DiskStore)
     else:
         metrics = run(path, out, **options).metrics
         figures = [None, metrics["placed"], metrics.get("figure_of_merit")]
-    inputs.require_unchanged()
-    checkpoints.put(out.name, {"state": state(), "figures": json.dumps(figures)})
+    inputs.check_unchanged()
+    checkpoints.put((out.name, inputs.digest, checksums([out])), {"figures": json.dumps(figures)})
     return Outcome(str(path), out.name, "done", *figures)

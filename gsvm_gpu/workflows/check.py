@@ -11,15 +11,18 @@ from gsvm_gpu.drivers.classes import count_classes
 from gsvm_gpu.drivers.leaks import LEAK_SEPARATION, separation
 from gsvm_gpu.drivers.stack import DriverStack
 from gsvm_gpu.errors import InputError
+from gsvm_gpu.grids.land import WRONG_CLASS, change_between, count
 from gsvm_gpu.growth.roads import LEVELS
+from gsvm_gpu.io.layers import read_layer
 from gsvm_gpu.io.rasters import Aligned
 from gsvm_gpu.io.study import LayerSpec, load_study
 from gsvm_gpu.io.study.layers import layers_in
-from gsvm_gpu.io.study.study import DISTANCE_TO_URBAN
+from gsvm_gpu.pipeline.scene import driver_of_each_column
+from gsvm_gpu.pipeline.settings import DISTANCE_TO_URBAN
 from gsvm_gpu.progress import Record, listening, stage
-from gsvm_gpu.workflows.features import WRONG_CLASS, driver_of_each_column
 from gsvm_gpu.workflows.landscape import Landscape
-from gsvm_gpu.workflows.study_drivers import MAX_DUMMIES
+from gsvm_gpu.workflows.landscape.constraints import read_exclusions
+from gsvm_gpu.workflows.landscape.drivers import MAX_DUMMIES, all_drivers
 
 _SAMPLE = 10_000
 _MUCH_EXCLUDED = 0.1
@@ -94,13 +97,9 @@ def check(study: str | Path, *, threads: int | None = None) -> StudyFacts:
     return facts
 
 
-def _count(cells: np.ndarray) -> int:
-    return int(np.count_nonzero(cells))
-
-
 def _describe_layers(landscape: Landscape, facts: StudyFacts) -> None:
     study = landscape.study
-    exists = landscape.exists(study.calibrate.period[0])
+    valid_land = landscape.state(study.calibrate.period[0]).valid
     years = {f"land.maps.{year}": year for year in landscape.years}
     layers = list(layers_in(study))
     with stage("Reading layers", len(layers)) as advance:
@@ -108,14 +107,15 @@ def _describe_layers(landscape: Landscape, facts: StudyFacts) -> None:
             classes: dict[str, int] | None
             if key in years:
                 land = landscape.land_map(years[key])
-                about, valid = (land.origin, land.alignment), land.exists.read()
+                about, valid = (land.origin, land.alignment), land.valid.read(slice(None))
                 classes = {str(code): cells for code, cells in land.counts.items()}
             else:
-                layer = landscape.aligned(spec, continuous=_is_continuous(landscape, key, spec))
+                continuous = _is_continuous(landscape, key, spec)
+                layer = read_layer(spec, landscape.grid, continuous=continuous)
                 about, valid = (layer.origin, layer.alignment), layer.valid | spec.is_vector
-                classes = _few_classes(layer, exists)
+                classes = _few_classes(layer, valid_land)
             facts.layers.append(
-                LayerFacts(key, spec.path.name, *about, _count(exists & ~valid), classes)
+                LayerFacts(key, spec.path.name, *about, count(valid_land & ~valid), classes)
             )
             advance(1)
 
@@ -126,9 +126,10 @@ def _describe_periods(landscape: Landscape, facts: StudyFacts) -> None:
     for start, end in sorted(used | set(pairwise(landscape.years))):
         if end not in landscape.years:
             continue
-        gained = landscape.open(start) & landscape.urban(end)
-        lost = _count(landscape.urban(start) & landscape.open(end))
-        period = PeriodFacts(start, end, _count(gained), lost, _count(gained & landscape.excluded))
+        change = change_between(landscape.state(start), landscape.state(end))
+        lost, excluded = count(change.lost), landscape.excluded
+        on_excluded = 0 if excluded is None else count(change.gained & excluded)
+        period = PeriodFacts(start, end, count(change.gained), lost, on_excluded)
         facts.periods.append(period)
         if (start, end) == study.calibrate.period and period.gained == period.gained_on_excluded:
             cause = (
@@ -173,7 +174,7 @@ def _describe_drivers(landscape: Landscape, facts: StudyFacts) -> None:
         for name, spec in study.drivers.items()
         if spec.path and spec.path in later_maps
     ]
-    lows, highs = _ranges(landscape, stack, landscape.open(first))
+    lows, highs = _ranges(landscape, stack, landscape.state(first).developable)
     for name, low, high in zip(stack.names, lows.tolist(), highs.tolist(), strict=True):
         own = {period: by_name.get(name) for period, by_name in scores.items()}
         leaks = [period for period, score in own.items() if (score or 0) >= LEAK_SEPARATION]
@@ -203,14 +204,15 @@ def _ranges(
 
 
 def _separations(landscape: Landscape, start: int, end: int) -> dict[str, float | None]:
-    stack, was_open = landscape.drivers(start), landscape.open(start)
-    gained = _sample(landscape, was_open & landscape.urban(end), _SAMPLE)
-    stayed = _sample(landscape, was_open & landscape.open(end), 5 * _SAMPLE)
+    stack = landscape.drivers(start)
+    change = change_between(landscape.state(start), landscape.state(end))
+    gained = _sample(landscape, change.gained, _SAMPLE)
+    stayed = _sample(landscape, change.developable & ~change.gained, 5 * _SAMPLE)
     values = dict(zip(stack.names, stack.at(np.concatenate([gained, stayed])).T, strict=True))
     grew = np.arange(len(gained) + len(stayed)) < len(gained)
     distance = values[DISTANCE_TO_URBAN]
     # What follows from the start map alone cannot leak.
-    specs = landscape.study_drivers.specs
+    specs = all_drivers(landscape.study)
     drivers = dict(zip(stack.names, driver_of_each_column(stack), strict=True))
     suspects = [
         name
@@ -222,7 +224,7 @@ def _separations(landscape: Landscape, start: int, end: int) -> dict[str, float 
 
 def _sample(landscape: Landscape, cells: np.ndarray, about: int) -> np.ndarray:
     """Every nth true cell, without listing them all at once."""
-    step, width = max(1, _count(cells) // about), cells.shape[1]
+    step, width = max(1, count(cells) // about), cells.shape[1]
     strips = landscape.grid.strips()
     return np.concatenate(
         [np.flatnonzero(cells[rows])[::step] + rows.start * width for rows in strips]
@@ -231,29 +233,32 @@ def _sample(landscape: Landscape, cells: np.ndarray, about: int) -> np.ndarray:
 
 def _describe_scenario(landscape: Landscape, facts: StudyFacts) -> None:
     study = landscape.study
-    start = study.simulate.period[0]
-    exists, room = landscape.exists(start), landscape.open(start) & ~landscape.excluded
-    facts.excluded = {name: _count(landscape.exclusion(name) & exists) for name in study.exclude}
+    start = landscape.state(study.simulate.period[0])
+    allowed, inputs = start.developable, (landscape.land_map(start.year), landscape.grid)
+    for name, spec in study.exclude.items():
+        excluded = read_exclusions({name: spec}, *inputs, landscape.backend)
+        facts.excluded[name] = count(excluded & start.valid)
+        allowed &= ~excluded
     if landscape.incentive is not None:
-        room &= landscape.incentive > 0
-    facts.open_cells = _count(room)
-    if study.roads and (network := landscape.road_network):
+        allowed &= landscape.incentive > 0
+    facts.open_cells = count(allowed)
+    if study.roads:
+        network = landscape.road_network
         for year in study.roads.maps:
-            roads = network.mapped(year)
-            facts.roads[year] = {name: _count(roads == level) for name, level in LEVELS.items()}
-        if study.roads.grow and not any(vars(network.rates).values()):
+            roads = network.mapped(year).read(slice(None))
+            facts.roads[year] = {name: count(roads == level) for name, level in LEVELS.items()}
+        if study.roads.grow and not any(vars(network.rates()).values()):
             facts.warnings.append("Roads are set to grow, but all their rates are 0.")
-    zones = landscape.zones
-    if study.simulate.demand is None:
+    zones, demand = landscape.zones, landscape.demand()
+    if not demand:
         return
-    demand = landscape.demand()
     facts.demand, facts.demand_description = demand.total, demand.description
     wants = {"The demand": (demand.total, facts.open_cells)}
-    if zones and demand.by_zone is not None:
+    if zones and demand.zones:
         facts.demand_by_zone = dict(
             zip(zones.names, demand.by_zone.sum(axis=1).tolist(), strict=True)
         )
-        free = count_classes(zones.index, room)
+        free = count_classes(zones.index, allowed)
         for number, (name, cells) in enumerate(facts.demand_by_zone.items(), 1):
             wants[f"The demand of zone {name}"] = cells, free.get(number, 0)
     facts.warnings += [
@@ -278,9 +283,9 @@ def _is_continuous(landscape: Landscape, key: str, spec: LayerSpec) -> bool:
     )
 
 
-def _few_classes(layer: Aligned, exists: np.ndarray) -> dict[str, int] | None:
+def _few_classes(layer: Aligned, valid_land: np.ndarray) -> dict[str, int] | None:
     try:
-        counts = count_classes(layer.values, layer.valid & exists)
+        counts = count_classes(layer.values, layer.valid & valid_land)
     except InputError:
         return None
     few = len(counts) <= MAX_DUMMIES

@@ -11,16 +11,19 @@ import numpy as np
 from gsvm_gpu.backends import Backend
 from gsvm_gpu.backends.cluster import Scheduler
 from gsvm_gpu.errors import InputError
+from gsvm_gpu.io.companions import data_files
 from gsvm_gpu.io.results import write_csv
 from gsvm_gpu.io.staging import staged
-from gsvm_gpu.io.study import load_study
+from gsvm_gpu.io.study import Study, load_study
+from gsvm_gpu.pipeline.forecast import make_forecast, score
+from gsvm_gpu.pipeline.store import Store
 from gsvm_gpu.progress import note, stage
 from gsvm_gpu.report.pieces import Cell, Notes, Section, Table, write_page
 from gsvm_gpu.report.wording import period
 from gsvm_gpu.validation.scores import NEAREST_URBAN, PAST_GROWTH
-from gsvm_gpu.workflows.forecast import calibrate, simulate
+from gsvm_gpu.workflows.context import execution_context, study_overrides, study_paths
 from gsvm_gpu.workflows.landscape import Landscape
-from gsvm_gpu.workflows.record import asked_for, study_paths, working
+from gsvm_gpu.workflows.memory import check_run_memory
 
 COLUMNS = (
     *("Study", "Learnt", "Forecast", "New cells", "Figure of merit", "Spread"),
@@ -76,30 +79,29 @@ def hindcast(
     if seeds < 1:
         raise InputError(f"seeds is {seeds}; expected 1 or more.")
     paths = study_paths(studies)
-    asked = asked_for(seed, runs, overrides)
-    with working(device, threads, scheduler) as (backend, heard):
-        lands = [Landscape(load_study(path, asked)) for path in paths]
-        inputs = [file for land in lands for file in land.inputs]
-        with staged(Path(out), inputs=inputs) as folder:
-            by_study = [list(_periods(land, asked, seeds, backend)) for land in lands]
+    changes = study_overrides(seed, runs, overrides)
+    with execution_context(device, threads, scheduler) as (backend, log):
+        checked = [load_study(path, changes) for path in paths]
+        with staged(Path(out), inputs=[*paths, *data_files(checked)]) as folder:
+            by_study = [list(_periods(study, changes, seeds, backend)) for study in checked]
             summaries = [[_summarise(group) for group in groups] for groups in by_study]
             ratios = [[row[-1] for row in rows if row[-1] is not None] for rows in summaries]
             if not any(ratios):
-                raise InputError(f"No period could be forecast. {' '.join(heard.notes)}")
+                raise InputError(f"No period could be forecast. {' '.join(log.notes)}")
             result = HindcastResult(
                 [each for groups in by_study for group in groups for each in group],
                 [row for rows in summaries for row in rows],
                 fmean(fmean(each) for each in ratios if each),
             )
             write_csv(folder / "hindcast.csv", [asdict(each) for each in result.forecasts])
-            _write_page(folder / "hindcast.html", result, heard.notes)
+            _write_page(folder / "hindcast.html", result, log.notes)
     return result
 
 
 def _periods(
-    land: Landscape, asked: Mapping[str, Any], seeds: int, backend: Backend
+    study: Study, changes: Mapping[str, Any], seeds: int, backend: Backend
 ) -> Iterator[list[Hindcast]]:
-    study, years = land.study, land.years
+    years, store = list(study.land.maps), Store()
     if len(years) < 3 or study.model.load:
         found = "loads a fitted model" if study.model.load else f"has {len(years)} land maps"
         raise InputError(
@@ -108,23 +110,24 @@ def _periods(
     with stage(f"Hindcasting {study.path.name}", seeds * (len(years) - 2)) as advance:
         for dates in zip(years, years[1:], years[2:], strict=False):
             periods = {"calibrate.period": dates[:2], "simulate.period": dates[1:]}
-            fixed = {**asked, **periods, "simulate.demand": "observed"}
+            fixed = {**changes, **periods, "simulate.demand": "observed"}
             try:
-                shared, group = Landscape(load_study(study.path, fixed)), []
+                group = []
                 for seed in range(study.simulate.seed, study.simulate.seed + seeds):
                     seeded = load_study(study.path, {**fixed, "simulate.seed": seed})
-                    group.append(_forecast(shared.under(seeded), backend))
+                    group.append(_forecast(Landscape(seeded, backend, store)))
                     advance(1)
                 yield group
             except InputError as error:
                 note(f"{period(dates[1:])} is left out: {' '.join(str(error).split())}")
 
 
-def _forecast(land: Landscape, backend: Backend) -> Hindcast:
+def _forecast(land: Landscape) -> Hindcast:
+    check_run_memory(land)
     study, demand = land.study, land.demand()
-    if not demand.total:
+    if not demand or not demand.total:
         raise InputError(f"{study.path} shows no growth in it.")
-    scores = simulate(land, calibrate(land, backend), demand, backend).scores()
+    scores = score(land, make_forecast(land))
     assert scores and scores.calibration
     maps = scores.forecast, scores.baselines[NEAREST_URBAN], scores.baselines[PAST_GROWTH]
     ours, nearest, past = (each.figure_of_merit or 0.0 for each in maps)

@@ -1,48 +1,20 @@
-"""What is needed to repeat a piece of work: settings, versions, checksums and times."""
+"""What results depend on besides their settings: library versions and the input files."""
 
 import hashlib
 import platform
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable
+from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
-from typing import Any
 
 from gsvm_gpu import __version__
-from gsvm_gpu.backends import Backend, get_backend
-from gsvm_gpu.backends.cluster import Scheduler, on_cluster
-from gsvm_gpu.backends.cpu.threads import limit_threads
 from gsvm_gpu.errors import InputError
-from gsvm_gpu.progress import Record, announce, listening
+from gsvm_gpu.io.companions import data_files
+from gsvm_gpu.io.study.sweep import SweepPlan
+from gsvm_gpu.pipeline.store import fingerprint
 
 _LIBRARIES = ("numpy", "scipy", "numba", "scikit-learn", "rasterio")
 _GPU_LIBRARIES = ("cupy-cuda12x", "cupy-cuda13x", "cupy", "cuml-cu12", "cuml-cu13", "cuml")
-
-
-@contextmanager
-def working(
-    device: str, threads: int | None, scheduler: Scheduler = None
-) -> Iterator[tuple[Backend, Record]]:
-    """Take a device and say which, hold to a number of threads, and record stages and notes."""
-    backend, record = get_backend(device), Record()
-    with limit_threads(threads), listening(record):
-        announce(f"Device: {backend.description}")
-        with on_cluster(scheduler, device):
-            yield backend, record
-
-
-def asked_for(
-    seed: int | None, runs: int | None, overrides: Mapping[str, Any] | None
-) -> dict[str, Any]:
-    """A command's options, by the dotted keys of the study that they replace."""
-    return {"simulate.seed": seed, "simulate.runs": runs, **(overrides or {})}
-
-
-def study_paths(studies: str | Path | Sequence[str | Path]) -> list[Path]:
-    paths = [Path(each) for each in ([studies] if isinstance(studies, str | Path) else studies)]
-    if not paths:
-        raise InputError("The list of studies is empty; expected one study file or more.")
-    return paths
 
 
 def versions() -> dict[str, str]:
@@ -62,3 +34,30 @@ def checksums(paths: Iterable[Path]) -> dict[str, str]:
 def _sha256(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+class SweepInputs:
+    """The settings and files of a sweep. Stored work is used only if none of them has changed."""
+
+    def __init__(self, plan: SweepPlan) -> None:
+        studies = [setting.study for setting in plan.settings]
+        self._data = data_files(studies)
+        self._seen = list(map(_stamp, self._data))
+        self.files, self.checksums = [plan.study.path, *self._data], checksums(self._data)
+        settings = [study.model_dump_json(exclude_unset=True) for study in studies]
+        self.digest = fingerprint([plan.options, settings, self.checksums])
+
+    def check_unchanged(self) -> None:
+        for path, seen in zip(self._data, self._seen, strict=True):
+            if _stamp(path) != seen:
+                raise InputError(
+                    f"{path} changed while the sweep was running, so its runs would not belong "
+                    "together. Start it again."
+                )
+
+
+def _stamp(path: Path) -> tuple[int, int] | None:
+    with suppress(OSError):
+        status = path.stat()
+        return status.st_size, status.st_mtime_ns
+    return None

@@ -28,7 +28,7 @@ from gsvm_gpu.validation.agreement import (
     cross_table,
 )
 from gsvm_gpu.validation.scores import Scores
-from gsvm_gpu.workflows import room
+from gsvm_gpu.workflows import memory
 
 # Cities do not vanish: a code that covers this much of the old city is that map's urban code.
 _NEARLY_ALL = 0.9
@@ -136,7 +136,7 @@ def validate(
     urban, backend = tuple(np.ravel(urban).tolist()), get_backend(device)
     with limit_threads(threads), stage("Reading maps"):
         grid = read_grid(_spec(start))
-        check_memory(Path(start), grid, room.VALIDATING)
+        check_memory(Path(start), grid, memory.VALIDATING)
         inside = backend.asarray(_read(mask, grid).values != 0) if mask else True
         before = _ClassMap(start, grid, backend, inside)
         after = _ClassMap(observed, grid, backend, before.valid)

@@ -12,8 +12,8 @@ from gsvm_gpu.backends import Backend, cluster
 from gsvm_gpu.backends.cluster import Shared, as_it_is, call, on_cluster, stream
 from gsvm_gpu.cli import main
 from gsvm_gpu.errors import DeviceError, InputError
-from gsvm_gpu.workflows import model, sweep
-from gsvm_gpu.workflows.sweep_sums import Sums
+from gsvm_gpu.growth.ensemble import Ensemble
+from gsvm_gpu.pipeline import model
 from tests.growth.sleuth.scenarios import write_scenario
 from tests.small_city import QUICK, contents, small_city
 from tests.sweeps import GRID_SEARCH, local_cluster, mark, quick_sweep
@@ -131,16 +131,16 @@ def test_workers_need_no_input_file(client, tmp_path, monkeypatch):
 
 def test_a_worker_killed_midway_changes_no_byte(client, study, tmp_path, monkeypatch):
     here = quick_sweep(study, tmp_path / "here", VARY, runs=330)
-    workers, add, killed = client.run(os.getpid), Sums.add, []
+    workers, add, killed = client.run(os.getpid), Ensemble.merge, []
 
     def add_and_kill(sums, block):
-        if sums.runs and not killed:
+        if not killed:
             busiest = max(workers, key=lambda each: len(client.has_what().get(each, ())))
             os.kill(workers[busiest], signal.SIGKILL)
             killed.append(busiest)
-        add(sums, block)
+        return add(sums, block)
 
-    monkeypatch.setattr(sweep.Sums, "add", add_and_kill)
+    monkeypatch.setattr(Ensemble, "merge", add_and_kill)
     there = quick_sweep(study, tmp_path / "there", VARY, runs=330, scheduler=client)
     assert contents(here.out) == contents(there.out) and killed[0] not in client.nthreads()
 

@@ -159,6 +159,6 @@ def test_python_takes_names_of_files_and_gives_the_same(validate, tmp_path):
 
 
 def test_maps_that_cannot_fit_in_memory_are_refused(validate, monkeypatch):
-    monkeypatch.setattr("gsvm_gpu.workflows.room.VALIDATING", 2**40)
+    monkeypatch.setattr("gsvm_gpu.workflows.memory.VALIDATING", 2**40)
     code, _, errors = validate()
     assert code == 2 and "1,200 cells need about" in errors

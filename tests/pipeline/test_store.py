@@ -32,6 +32,14 @@ def grid(number):
     return Holder(np.full(2 * MIB, number, np.uint8))
 
 
+CALLS = []
+
+
+def scaled(items, factor):
+    CALLS.append(items)
+    return [item * factor for item in items]
+
+
 @given(VALUES, VALUES)
 def test_plain_values_share_a_fingerprint_only_if_they_read_the_same(first, second):
     assert (fingerprint(first) == fingerprint(second)) == (repr(first) == repr(second))
@@ -69,8 +77,19 @@ def test_the_least_recently_used_goes_but_a_slot_stays_until_it_is_taken(monkeyp
 def test_a_result_that_is_computed_again_keeps_its_fingerprint(monkeypatch):
     monkeypatch.setattr(module, "_LEAST_BUDGET", 0)
     store = Store()
-    first, second = store.call(grid, 1), store.call(grid, 1)
-    assert first is not second and fingerprint(first) == fingerprint(second)
+    first = store.call(grid, 1)
+    assert store.call(grid, 1) is first  # Past the budget, but still in use.
+    name, first = fingerprint(first), weakref.ref(first)
+    assert first() is None and fingerprint(store.call(grid, 1)) == name
+
+
+def test_a_stage_of_several_items_is_given_only_the_missing_ones():
+    store = Store()
+    CALLS.clear()
+    assert store.call_together(scaled, [1, 2], 10) == [10, 20]
+    assert store.call_together(scaled, [3, 2, 1], 10) == [30, 20, 10]
+    assert store.call_together(scaled, [2], 7) == [14] == store.call_together(scaled, [2], 7)
+    assert CALLS == [[1, 2], [3], [2]]
 
 
 def test_threads_that_ask_at_once_compute_once():

@@ -1,13 +1,18 @@
 import csv
+from collections import Counter
+from functools import wraps
+from itertools import product
 
 import pytest
+from sklearn.ensemble import RandomForestClassifier
 from sklearn.metrics import roc_auc_score
 from sklearn.svm import LinearSVC
 
-from gsvm_gpu import compare, hindcast, run
+from gsvm_gpu import GlobalSVM, LocalSVM, compare, hindcast, run
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.workflows.demo_landscape import Cover
-from tests.small_city import QUICK, read, read_json, small_city
+from tests.small_city import QUICK, read, read_json, rewrite, small_city
+from tests.sweeps import GRID_SEARCH, SLEUTH
 
 
 @pytest.fixture
@@ -55,6 +60,93 @@ def test_each_model_scores_as_its_own_run_does(study, tmp_path):
 
     assert "'=mine<b>" in [row["model"] for row in rows_of(result.out / "compare.csv")]
     assert "mine<b>" not in result.report.read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("demand", ["observed", 400])
+@pytest.mark.parametrize(
+    "keys", [{"model.kind": "logistic"}, SLEUTH | {"sleuth.variant": "unrestricted"}]
+)
+def test_half_an_end_map_gives_one_score_and_takes_all_the_observed_demand(study, keys, demand):
+    path, out = study.parent / "land_2024.tif", study.parent / "out"
+    land = read(path).data
+    land[:, 45:] = 200
+    rewrite(path, land, nodata=200)
+    fixed = QUICK | {"simulate.demand": demand}
+    alone = run(study, out, device="cpu", overrides=fixed | keys).metrics
+    rows = compare(study, out, {"ours": keys}, device="cpu", overrides=fixed).scores
+    merits = {row["model"]: row["figure_of_merit"] for row in rows}
+
+    is_open = read(study.parent / "land_2016.tif").data != Cover.URBAN
+    new, grew = read(out / "year.tif").data > 0, is_open & (land == Cover.URBAN)
+    scored = new & (land != 200)
+    assert merits["ours"] == alone["figure_of_merit"] == (new & grew).sum() / (scored | grew).sum()
+    for rule, scores in alone["baselines"].items():
+        assert merits[rule] == scores["figure_of_merit"]
+    if demand == "observed":
+        assert new.sum() == scored.sum() == grew.sum()
+        assert not read(out / "probability.tif").data[:, 45:][is_open[:, 45:]].any()
+    else:
+        assert scored.sum() < new.sum() == demand
+
+
+def test_a_loaded_model_stands_only_for_itself(study, tmp_path):
+    def merits(name, models, overrides):
+        result = compare(study, tmp_path / name, models, device="cpu", overrides=QUICK | overrides)
+        return {row["model"]: (row["figure_of_merit"], row["auc"]) for row in result.scores}
+
+    other_samples = QUICK | {"model.kind": "logistic", "model.sample_seed": 5}
+    saved = run(study, tmp_path / "saved", device="cpu", overrides=other_samples)
+    models = {"logistic": "logistic", "simweight": "simweight", "mine": LinearSVC()}
+    models["fewer"] = {"model.kind": "logistic", "model.samples": 40}
+    fresh = merits("fresh", models, {})
+    loaded = merits("loaded", models, {"model.load": str(saved.out / "model.npz")})
+    assert loaded.pop("logistic") == (saved.metrics["figure_of_merit"], saved.metrics["auc"])
+    assert fresh.pop("logistic")[1] != saved.metrics["auc"] and loaded == fresh
+
+
+def test_loaded_coefficients_stand_only_for_their_own_variant(study, tmp_path):
+    keys = QUICK | GRID_SEARCH | {"sleuth.variant": "restricted"}
+    given = keys | SLEUTH | {"sleuth.coefficients.spread": 90}
+    saved = run(study, tmp_path / "saved", device="cpu", overrides=given)
+    models = ["sleuth_restricted", "sleuth_unrestricted"]
+    fresh, loaded = (
+        compare(study, tmp_path / "out", models, device="cpu", overrides=keys | more).scores
+        for more in ({}, {"model.load": str(saved.out / "model.npz")})
+    )
+    fresh, loaded = ({row["model"]: row["auc"] for row in rows} for rows in (fresh, loaded))
+    assert loaded[models[0]] == saved.metrics["auc"] != fresh[models[0]]
+    assert loaded[models[1]] == fresh[models[1]]
+
+
+def test_a_fitted_attribute_is_not_taken_for_a_setting(study, tmp_path):
+    forests = {
+        str(oob): RandomForestClassifier(30, oob_score=oob, random_state=0) for oob in (True, False)
+    }
+    rows = compare(study, tmp_path, forests, device="cpu", overrides=QUICK).scores
+    merits = {row["model"]: row["figure_of_merit"] for row in rows}
+    assert merits["True"] == merits["False"] > 0.1
+
+
+def test_the_parts_of_a_blend_are_fitted_and_mapped_once(study, tmp_path, monkeypatch):
+    calls = []
+
+    def count(kind, name):
+        original = getattr(kind, name)
+
+        @wraps(original)
+        def counted(*arguments, **options):
+            calls.append((kind, name))
+            return original(*arguments, **options)
+
+        monkeypatch.setattr(kind, name, counted)
+
+    for method in product((GlobalSVM, LocalSVM), ("fit", "growth_probability")):
+        count(*method)
+    fixed = QUICK | {"model.weight": 0.5}
+    compare(study, tmp_path, ["lgsvm"], device="cpu", overrides=fixed)
+    for_the_blend, calls[:] = Counter(calls), []
+    compare(study, tmp_path, ["lgsvm", "global_svm", "local_svm"], device="cpu", overrides=fixed)
+    assert Counter(calls) == for_the_blend and len(for_the_blend) == 4
 
 
 @pytest.mark.parametrize(

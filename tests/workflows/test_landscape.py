@@ -54,10 +54,10 @@ def test_gaps_are_filled_counted_and_make_no_holes(tmp_path):
     with listening(record := Record()):
         place = landscape(tmp_path, 'mask = "mask.tif"\n[drivers]\na = "a.tif"')
         stack = place.drivers(2000)
-    np.testing.assert_array_equal(place.exists(2000), ROWS < 50)
+    np.testing.assert_array_equal(place.state(2000).valid, ROWS < 50)
     np.testing.assert_array_equal(driver(stack, "a"), np.maximum(COLUMNS, 3))
     np.testing.assert_array_equal(stack.gaps, np.flatnonzero((COLUMNS < 3) & (ROWS < 50)))
-    assert any("a: 150 cells" in note for note in record.notes)
+    assert any("150 cells of 2000 have no value in a." in note for note in record.notes)
 
 
 def test_any_whole_codes_and_a_class_at_one_date_only(tmp_path):
@@ -68,7 +68,7 @@ def test_any_whole_codes_and_a_class_at_one_date_only(tmp_path):
     place = landscape(tmp_path)
     assert place.drivers(2010).names == ("distance_to_urban", "cover_-4", "cover_70000")
     np.testing.assert_array_equal(driver(place.drivers(2010), "cover_-4"), land(2010) == 3)
-    assert np.flatnonzero(~place.exists(2010)).tolist() == [0]
+    assert np.flatnonzero(~place.state(2010).valid).tolist() == [0]
 
 
 @pytest.mark.parametrize(
@@ -180,7 +180,7 @@ def test_a_study_in_degrees_matches_its_projected_twin(tmp_path):
         place = landscape(
             folder, '[drivers]\na = { of = "urban", derive = "density", radius = 200 }'
         )
-        stack, exists = place.drivers(2010), place.exists(2010)
+        stack, exists = place.drivers(2010), place.state(2010).valid
         distance = driver(stack, "distance_to_urban")[exists]
         area = place.demand().total * place.grid.cell_area
         figures.append([distance.mean(), distance.max(), driver(stack, "a").max(), area])

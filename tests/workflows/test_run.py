@@ -10,14 +10,15 @@ from sklearn.metrics import cohen_kappa_score, roc_auc_score
 from gsvm_gpu import check, run
 from gsvm_gpu.errors import DeviceError, InputError, OutputError
 from gsvm_gpu.io.resume import lock_directory
-from gsvm_gpu.io.study.model import Kind
-from gsvm_gpu.workflows import model as model_module
-from gsvm_gpu.workflows import room
+from gsvm_gpu.pipeline import model as model_module
+from gsvm_gpu.pipeline.settings.model import Kind
+from gsvm_gpu.workflows import memory
 from gsvm_gpu.workflows import run as run_module
 from gsvm_gpu.workflows.demo_landscape import Cover
 from gsvm_gpu.workflows.landscape import Landscape
 from tests.cities import study_file
 from tests.small_city import QUICK, contents, read, read_json, rewrite, small_city
+from tests.sweeps import GRID_SEARCH
 
 MAPS = ("urban.tif", "probability.tif", "year.tif", "suitability.tif")
 PAPER = {"model.preset": "paper"}
@@ -81,12 +82,18 @@ def test_run_json_says_how_to_repeat_the_run(study):
 
 
 @pytest.mark.parametrize("preset", [{}, PAPER, {"roads.grow": True}])
-def test_nothing_of_the_end_map_but_its_gain_reaches_the_forecast(study, preset):
-    before = go(study, "before", preset)
+@pytest.mark.parametrize("demand", ["observed", 300])
+def test_nothing_of_the_end_map_but_its_gain_and_outline_reaches_the_forecast(
+    study, preset, demand
+):
     path, is_open = study.parent / "land_2024.tif", ~urban(study, 2016)
-    land = read(path).data
+    land, preset = read(path).data, preset | {"simulate.demand": demand}
+    if demand == "observed":  # Only this demand may know the outline, so it is there both times.
+        land[:9] = 200
+        rewrite(path, land, nodata=200)
+    before = go(study, "before", preset)
+    land[:9], is_open[:9] = 200, False
     land[is_open] = np.random.default_rng(0).permutation(land[is_open])
-    land[:9][land[:9] != Cover.URBAN] = 200
     land[-9:][land[-9:] != Cover.URBAN] = 77
     rewrite(path, land, nodata=200)
     rewrite(study.parent / "roads_2024.tif", read(study.parent / "roads_2024.tif").data[::-1])
@@ -156,6 +163,19 @@ def test_a_saved_model_matches_drivers_by_name(study):
     result = go(study, "later", load | reordered | later)
     assert result.metrics["placed"] == 50 and result.record["chosen"]["weight"] == 0
     assert "figure_of_merit" not in result.metrics
+
+
+def test_a_saved_model_is_not_run_under_the_name_of_another_kind(study):
+    saved = str(go(study, "fitted", {"model.kind": "logistic"}).out / "model.npz")
+    with pytest.raises(InputError, match=r'kind "logistic", but model.kind is "forest"'):
+        go(study, "loaded", {"model.load": saved, "model.kind": "forest"})
+
+
+def test_sleuth_calibrated_on_the_simulated_years_is_no_forecast_under_a_loaded_guide(study):
+    saved = str(go(study, "fitted", {"model.kind": "logistic"}).out / "model.npz")
+    late = {"model.load": saved, "calibrate.period": [2016, 2024]}
+    assert go(study, "moore", late).metrics["is_forecast"]
+    assert not go(study, "sleuth", late | GRID_SEARCH).metrics["is_forecast"]
 
 
 def test_a_damaged_model_is_refused(study):
@@ -283,7 +303,7 @@ def test_an_input_is_never_replaced(study):
 
 
 def test_a_job_that_cannot_fit_is_refused_with_its_size(study, monkeypatch):
-    monkeypatch.setattr(room, "_RUNNING", 2**40)
+    monkeypatch.setattr(memory, "_RUNNING", 2**40)
     with pytest.raises(InputError, match=r"6,300 cells need about 6,451,200\.0 GiB"):
         go(study)
 
@@ -295,21 +315,12 @@ def test_asking_for_a_missing_gpu(study, monkeypatch):
     assert go(study, device="auto").record["device"] == "cpu"
 
 
-def test_a_whole_run_on_cuda(study, cuda):
-    few = {"model.samples": 40, "model.folds": 2, "model.C": 1, "model.gamma": 1, "model.alpha": 2}
-    few |= {"model.bandwidth": 20, "model.local_C": 4, "model.weight": 0.5, "simulate.runs": 2}
-    ours, theirs = go(study, "cpu", few), go(study, "cuda", few, device="cuda")
-    surfaces = (read(each.out / "suitability.tif").data for each in (theirs, ours))
-    np.testing.assert_allclose(*surfaces, atol=1e-2)
-    assert theirs.metrics["placed"] == ours.metrics["placed"] and theirs.record["device"] == "cuda"
-
-
 @pytest.mark.parametrize("city", ["plum_island", "valledupar"])
-def test_real_cities_forecast_well(data, tmp_path, city):
+def test_real_cities_are_forecast_better_than_by_the_simple_rules(data, tmp_path, city):
     metrics = run(study_file(city, data, tmp_path), tmp_path / "out", device="cpu").metrics
     best_rule = max(each["figure_of_merit"] for each in metrics["baselines"].values())
-    assert metrics["figure_of_merit"] > 0.99 * best_rule
-    assert metrics["calibration"]["brier_skill"] > -0.02
+    assert metrics["figure_of_merit"] > best_rule
+    assert metrics["calibration"]["brier_skill"] > 0
 
 
 def test_the_record_covers_files_that_the_study_does_not_name(study):

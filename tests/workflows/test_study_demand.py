@@ -71,7 +71,7 @@ def test_demand_by_zone(tmp_path):
 
 
 def test_a_number_is_divided_only_when_asked_and_as_past_growth_was(tmp_path):
-    assert demand(tmp_path, "50", more=ZONES).by_zone is None
+    assert demand(tmp_path, "50", more=ZONES).zones == ()
     gained = (land(2020) == 1) & (land(2010) != 1)
     found = demand(tmp_path, f"{gained.sum()}\nper_zone = true", more=ZONES)
     assert found.by_zone.sum(axis=1).tolist() == [gained[WEST].sum(), gained[~WEST].sum()]

@@ -5,13 +5,13 @@ import pytest
 from scipy import stats
 from sklearn.metrics import cohen_kappa_score, jaccard_score
 
-from gsvm_gpu import LGSVM, GlobalSVM, LocalSVM, run
+from gsvm_gpu import GlobalSVM, LocalSVM, run
 from gsvm_gpu.errors import InputError
+from gsvm_gpu.growth.amounts import Amounts
 from gsvm_gpu.io.study import load_study
-from gsvm_gpu.workflows import sweep as workflow
 from gsvm_gpu.workflows.landscape import Landscape
-from gsvm_gpu.workflows.sweep_importance import first_order
-from gsvm_gpu.workflows.sweep_sums import Amounts
+from gsvm_gpu.workflows.sweep import runner as workflow
+from gsvm_gpu.workflows.sweep.importance import first_order
 from tests.small_city import QUICK, contents, read, read_json, small_city
 from tests.sweeps import GRID_SEARCH, SLEUTH, quick_sweep, rows, three_zones
 
@@ -62,7 +62,7 @@ def test_rows_and_intervals_describe_the_single_runs(study, tmp_path):
     result = quick_sweep(study, tmp_path / "sweep", {}, overrides=fixed)
     run(study, tmp_path / "run", overrides=QUICK | fixed | {"simulate.save_runs": 41}, device="cpu")
     land, zones = Landscape(load_study(study)), read(study.parent / "zones.tif")
-    is_open = land.exists(2016) & land.exists(2024) & ~land.urban(2016)
+    is_open = land.state(2016).developable & land.state(2024).valid
     saved_runs = [read(each).filled(0) == 1 for each in sorted((tmp_path / "run/runs").iterdir())]
     for row, urban in zip(rows(result.table), saved_runs, strict=True):
         pair = land.urban(2024)[is_open], urban[is_open]
@@ -76,7 +76,7 @@ def test_rows_and_intervals_describe_the_single_runs(study, tmp_path):
         ends = np.quantile(new, [0.025, 0.5, 0.975], method="inverted_cdf")
         found = [float(last[str(zone)][name]) for name in ("low", "median", "high", "mean", "sd")]
         assert found == pytest.approx([*ends, np.mean(new), np.std(new)], abs=1e-3)
-    share, exists = np.mean(saved_runs, axis=0), land.exists(2016)
+    share, exists = np.mean(saved_runs, axis=0), land.state(2016).valid
     for name, expected in {
         "setting_001/entropy.tif": stats.entropy([share, 1 - share], base=2),
         "setting_001/standard_error.tif": stats.sem(np.array(saved_runs, float)),
@@ -127,7 +127,7 @@ def test_shared_work_is_done_once(study, tmp_path, monkeypatch):
         counted.__wrapped__ = original
         monkeypatch.setattr(kind, name, counted)
 
-    count(LGSVM, "fit")
+    count(GlobalSVM, "fit")
     count(GlobalSVM, "growth_probability")
     count(LocalSVM, "growth_probability")
     quick_sweep(study, tmp_path, {"model.weight": [0.5]}, runs=1)
@@ -169,7 +169,7 @@ def test_memory_does_not_follow_the_runs(study, tmp_path):
 
 
 def test_a_fault_that_only_the_files_show_comes_before_any_fit(study, tmp_path, monkeypatch):
-    monkeypatch.setattr(LGSVM, "fit", None)
+    monkeypatch.setattr(GlobalSVM, "fit", None)
     with pytest.raises(InputError, match=r"Setting 2 \(simulate.demand = .*up to 2024"):
         quick_sweep(study, tmp_path / "out", {"simulate.demand": [100, {"2020": 50}]})
     assert not (tmp_path / "out").exists()

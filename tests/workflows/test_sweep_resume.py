@@ -12,7 +12,8 @@ from gsvm_gpu import run
 from gsvm_gpu.errors import InputError, OutputError
 from gsvm_gpu.growth.sleuth.evaluation import Evaluator
 from gsvm_gpu.io.resume import WORK_FOLDER, DiskStore
-from gsvm_gpu.workflows import sweep as workflow
+from gsvm_gpu.workflows import sweep
+from gsvm_gpu.workflows.sweep import runner as workflow
 from tests.small_city import QUICK, contents, read, rewrite, small_city
 from tests.sweeps import GRID_SEARCH, quick_sweep
 
@@ -87,7 +88,7 @@ def kill_at(owner, name, call, work):
         (os, "fsync", 1, 500),
         (os, "fsync", 3, 300),
         (workflow, "run_block", 5, 150),
-        (workflow, "write_results", 1, 0),
+        (sweep, "write_results", 1, 0),
         (os, "replace", 12, 0),  # Half of the results are in place.
         (shutil, "rmtree", 3, 0),
     ],
@@ -120,7 +121,7 @@ def test_a_sweep_killed_while_calibrating_goes_on_from_there(study, tmp_path, mo
 
 
 def test_damaged_work_is_done_again(study, whole, tmp_path, simulated):
-    kill_at(workflow, "write_results", 1, lambda: go(study, tmp_path))
+    kill_at(sweep, "write_results", 1, lambda: go(study, tmp_path))
     first = next((tmp_path / WORK_FOLDER).glob("*.npz"))
     damaged = bytearray(first.read_bytes())
     damaged[len(damaged) // 3] ^= 1
@@ -131,7 +132,7 @@ def test_damaged_work_is_done_again(study, whole, tmp_path, simulated):
 @pytest.mark.parametrize("changed", ["seed", "setting", "raster", "sidecar"])
 def test_stale_work_is_never_used(tmp_path, simulated, changed):
     study, options = small_city(tmp_path / "city"), {}
-    kill_at(workflow, "write_results", 1, lambda: go(study, tmp_path / "out"))
+    kill_at(sweep, "write_results", 1, lambda: go(study, tmp_path / "out"))
     path = study.parent / "slope.tif"
     if changed == "raster":
         stamp = path.stat()

@@ -144,7 +144,7 @@ def test_roads_grow_at_the_measured_or_given_rate(folder, rates, added):
     roads = start = place.roads(2010)
     assert place.stages() == [(2010, 2015), (2015, 2020)]
     for years in place.stages():
-        roads = place.road_network.advance(roads, years, np.full(SHAPE, 0.5))
+        roads = place.advance_roads(roads, years, np.full(SHAPE, 0.5))
     assert np.argwhere(roads != start).tolist() == [[10, 30 + step] for step in range(added)]
 
 

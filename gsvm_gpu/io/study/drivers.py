@@ -4,15 +4,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from gsvm_gpu.io.study.layers import (
-    Amount,
-    Dated,
-    FileOptions,
-    InputPath,
-    LayerSpec,
-    Positive,
-)
-from gsvm_gpu.io.study.section import Section
+from gsvm_gpu.io.study.layers import Dated, FileOptions, InputPath, LayerSpec
+from gsvm_gpu.pipeline.settings.section import Amount, Positive, Section
 
 Derivation = Literal[
     "distance",

@@ -16,7 +16,7 @@ from pydantic import (
     model_validator,
 )
 
-from gsvm_gpu.io.study.section import Section
+from gsvm_gpu.pipeline.settings.section import OneOrMore, Section, Whole
 
 VECTOR_SUFFIXES = (".gpkg", ".shp", ".geojson", ".json", ".fgb", ".zip")
 
@@ -37,16 +37,6 @@ def _find(path: Path, info: ValidationInfo) -> Path:
     return found
 
 
-def _listed(value: Any) -> Any:
-    return value if isinstance(value, list | tuple) else [value]
-
-
-def _not_bool(value: Any) -> Any:
-    if isinstance(value, bool):
-        raise ValueError("expected a number")
-    return value
-
-
 def _code(value: Any) -> Any:
     if isinstance(value, bool) or not isinstance(value, int | float | str):
         raise ValueError("expected a number or a name")
@@ -62,11 +52,7 @@ def _crs(value: Any) -> Any:
 
 
 InputPath = Annotated[Path, AfterValidator(_find)]
-Whole = Annotated[int, BeforeValidator(_not_bool)]
 Year = Annotated[Whole, Field(ge=1, le=9999)]
-Positive = Annotated[float, BeforeValidator(_not_bool), Field(gt=0)]
-Amount = Annotated[float, BeforeValidator(_not_bool), Field(ge=0, le=1e15)]
-OneOrMore = BeforeValidator(_listed)
 Code = Annotated[int | float | str, BeforeValidator(_code)]
 Codes = Annotated[tuple[Code, ...], OneOrMore, Field(min_length=1)]
 
@@ -95,7 +81,7 @@ class FileOptions(Section):
 
 
 class LayerSpec(FileOptions):
-    """A raster or vector file. Use it as a field's type, and read it with `Landscape.aligned`."""
+    """A raster or vector file."""
 
     path: InputPath
 

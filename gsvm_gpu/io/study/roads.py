@@ -4,8 +4,8 @@ from typing import Literal, Self
 
 from pydantic import model_validator
 
-from gsvm_gpu.io.study.layers import Amount, Codes, Dated, LayerSpec, Year
-from gsvm_gpu.io.study.section import Section
+from gsvm_gpu.io.study.layers import Codes, Dated, LayerSpec, Year
+from gsvm_gpu.pipeline.settings.section import Amount, Section
 
 
 class PlannedRoad(LayerSpec):

@@ -4,8 +4,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Discriminator, Field, Tag, model_validator
 
-from gsvm_gpu.io.study.layers import Amount, InputPath, Positive, Whole, Year
-from gsvm_gpu.io.study.section import Section
+from gsvm_gpu.io.study.layers import InputPath, Year
+from gsvm_gpu.pipeline.settings.section import Amount, Positive, Section, Whole
 
 MAX_YEARS = 250
 

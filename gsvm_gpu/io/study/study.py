@@ -2,27 +2,40 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, PrivateAttr, field_validator
+from pydantic import Field, PrivateAttr, field_validator, model_validator
 
 from gsvm_gpu.io.study.drivers import DriverSpec, ExclusionSpec, IncentiveSpec
-from gsvm_gpu.io.study.layers import Dated, LayerSpec, OneOrMore, Whole
-from gsvm_gpu.io.study.model import ModelSettings
+from gsvm_gpu.io.study.layers import Dated, InputPath, LayerSpec
 from gsvm_gpu.io.study.roads import RoadSettings
-from gsvm_gpu.io.study.section import Section
 from gsvm_gpu.io.study.simulate import CalibrateSettings, DemandSpec, SimulateSettings
-from gsvm_gpu.io.study.sleuth import SleuthSettings
-
-DISTANCE_TO_URBAN = "distance_to_urban"
-DISTANCE_TO_ROADS = "distance_to_roads"
-COVER = "cover"
+from gsvm_gpu.pipeline.settings import DISTANCE_TO_URBAN
+from gsvm_gpu.pipeline.settings.model import ModelSettings
+from gsvm_gpu.pipeline.settings.section import OneOrMore, Section, Whole
+from gsvm_gpu.pipeline.settings.sleuth import SleuthSettings
 
 
 class LandSettings(Section):
     urban: Annotated[tuple[Whole, ...], OneOrMore, Field(min_length=1)]
     maps: Dated
     mask: LayerSpec | None = None
+
+
+class ModelTable(ModelSettings):
+    load: InputPath | None = None
+
+
+class SleuthTable(SleuthSettings):
+    slope: LayerSpec | None = None
+    slope_unit: Literal["percent", "degrees"] = "percent"
+    exclusion: LayerSpec | None = None
+
+    @model_validator(mode="after")
+    def _has_no_idle_setting(self) -> Self:
+        if self.slope_unit == "degrees" and not self.slope:
+            raise ValueError("slope_unit is given but slope is not; name the slope layer")
+        return self
 
 
 class Study(Section):
@@ -36,8 +49,8 @@ class Study(Section):
     roads: RoadSettings | None = None
     calibrate: CalibrateSettings
     simulate: SimulateSettings
-    model: ModelSettings = Field(default_factory=ModelSettings)
-    sleuth: SleuthSettings = Field(default_factory=SleuthSettings)
+    model: ModelTable = Field(default_factory=ModelTable)
+    sleuth: SleuthTable = Field(default_factory=SleuthTable)
     sweep: dict[str, Any] = Field(default_factory=dict)
     _path: Path = PrivateAttr(default=Path("study.toml"))
 

@@ -8,22 +8,20 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import Field, ValidationError, model_validator
 
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.io.study.faults import describe_faults
-from gsvm_gpu.io.study.layers import Whole
 from gsvm_gpu.io.study.load import load_study
-from gsvm_gpu.io.study.section import Section
 from gsvm_gpu.io.study.study import Study
+from gsvm_gpu.pipeline.settings.section import Section, Whole
 
 MAX_SETTINGS = 10_000
 _MAX_FAULTS = 5
 _DIGITS = 6
-Table = TypeVar("Table", bound=Section)
 
 
 class SweepOptions(Section):
@@ -154,7 +152,9 @@ def _load_setting(load: Any, study: Study, values: Mapping[str, Any]) -> Study:
         raise InputError(f"{study.path}: a range in [sweep]: {_faults_of(error)}") from error
 
 
-def _checked(table: type[Table], given: dict[str, Any], study: Study, prefix: str) -> Table:
+def _checked[Table: Section](
+    table: type[Table], given: dict[str, Any], study: Study, prefix: str
+) -> Table:
     try:
         return table.model_validate(given)
     except ValidationError as error:

@@ -1,0 +1,113 @@
+"""The way from a region to a scored forecast. Every command goes through this file.
+
+    calibrate (train, tune) -> simulate -> conclude -> score
+
+Each step reads grids on the region's device and leaves its own there. Whatever two regions or
+settings share, their `Store` computes once.
+"""
+
+from dataclasses import replace
+
+from gsvm_gpu.grids.land import change_between, count
+from gsvm_gpu.pipeline.evaluate import Candidate, Observation, evaluate
+from gsvm_gpu.pipeline.model import FittedModels, TransitionModel
+from gsvm_gpu.pipeline.moore import RUNS_FOR_SHAPES, MooreSimulation
+from gsvm_gpu.pipeline.region import Region, previous_state
+from gsvm_gpu.pipeline.rules import EarlierPeriod
+from gsvm_gpu.pipeline.scene import scene_at
+from gsvm_gpu.pipeline.settings.model import middle
+from gsvm_gpu.pipeline.simulation import Forecast, Simulation
+from gsvm_gpu.pipeline.sleuth import SleuthSimulation, check_sleuth
+from gsvm_gpu.pipeline.training import PastPeriod, train
+from gsvm_gpu.pipeline.tuning import Search, tune_held_out, tune_on_the_fit
+from gsvm_gpu.progress import note, stage
+from gsvm_gpu.validation.scores import Scores
+
+_SIMULATIONS = {"moore": MooreSimulation, "sleuth": SleuthSimulation}
+
+
+def make_forecast(region: Region, loaded: FittedModels | None = None) -> Forecast:
+    """Calibrate, or take `loaded` models, and simulate the region's period."""
+    forecast = prepare(region, loaded).forecast()
+    if (demand := forecast.demand) and forecast.placed < demand.total:
+        note(
+            f"Land ran out: {forecast.placed:,} of the {demand.total:,} cells of the demand were "
+            "placed. The rest is excluded, or out of the automaton's reach."
+        )
+    return forecast
+
+
+def prepare(region: Region, loaded: FittedModels | None = None) -> Simulation:
+    """All the work that comes before the runs. A sweep shares the runs out itself."""
+    settings, demand = region.settings, region.demand()
+    check_sleuth(region)
+    fitted = FittedModels(settings.calibration_period, None)
+    if loaded:
+        model = loaded.transition if settings.needs_model else None
+        fitted = replace(loaded, transition=model and model.adjusted(settings.model))
+    if settings.needs_model and not fitted.transition:
+        fitted = FittedModels(settings.calibration_period, calibrate(region))
+    return _SIMULATIONS[settings.automaton](region, fitted, demand)
+
+
+def calibrate(region: Region) -> TransitionModel:
+    """Fit the suitability model to the calibration period, and choose its remaining settings."""
+    settings, options = region.settings, region.settings.model
+    if fallback := region.backend.svm.check_final_fit():
+        note(fallback)
+    period = _past_period(region, *settings.calibration_period)
+    earlier = _earlier_years(region) if options.held_out else None
+
+    # With nothing earlier to hold a trial in, the blend chooses W itself by cross-validation.
+    is_own_blend = settings.estimator is None and options.kind == "lgsvm"
+    tries_weights = is_own_blend and len(options.weight) > 1 and (earlier or not options.held_out)
+    fixed = {"weight": (middle(options.weight),)} if tries_weights else {}
+    seed = settings.seed if options.sample_seed is None else options.sample_seed
+    model = train(period, options.model_copy(update=fixed), seed, settings.estimator)
+
+    lists = {"strength": options.strength, "alpha": options.alpha}
+    rule = {name: v for name, v in lists.items() if len(v) > 1 and settings.automaton == "moore"}
+    weights = options.weight if tries_weights else ()
+    if not rule and not weights:
+        return model
+    search = Search(weights, rule, region.excluded, options.search_runs, settings.seed)
+    if not options.held_out:
+        period = replace(period, scene=model.scene(region, period.years[0]))
+        return region.store.call(tune_on_the_fit, model, period, search)
+    before = _past_period(region, *earlier) if earlier else None
+    return region.store.call(tune_held_out, model, period, search, before, options)
+
+
+def score(region: Region, forecast: Forecast) -> Scores | None:
+    """Every measure of the forecast and the simple rules, if there is a map of its last year."""
+    if region.settings.period[1] not in region.years:
+        return None
+    runs = map(forecast.urban, forecast.ensemble.saved_runs[:RUNS_FOR_SHAPES])
+    with stage("Scoring"):
+        candidate = Candidate(forecast.urban(), forecast.suitability, forecast.probability, runs)
+        found = evaluate(observe(region), {"forecast": candidate}, seed=region.settings.seed)
+        return found.scores("forecast")
+
+
+def observe(region: Region) -> Observation:
+    """What happened in the simulated period. Only scores may read this."""
+    start, end = map(region.state, region.settings.period)
+    before = previous_state(region, start.year)
+    earlier = before and EarlierPeriod(before.urban, start.urban, before.valid & start.valid)
+    scored = start.valid & end.valid
+    return Observation(start.urban, end.urban, scored, earlier, region.grid.cell_size)
+
+
+def _past_period(region: Region, first: int, second: int) -> PastPeriod:
+    scene = scene_at(region, first, urban_density=region.settings.model.urban_density)
+    return PastPeriod(scene, region.state(second))
+
+
+def _earlier_years(region: Region) -> tuple[int, int] | None:
+    """The period just before the calibration period, if it has maps, drivers and some growth."""
+    end = region.settings.calibration_period[0]
+    start = max((year for year in region.years if year < end), default=None)
+    if start is None or not region.has_drivers(start):
+        return None
+    change = region.store.call(change_between, region.state(start), region.state(end))
+    return (start, end) if count(change.gained) >= region.settings.model.folds else None

@@ -1,0 +1,80 @@
+"""What the pipeline needs to know of a place."""
+
+from typing import Protocol
+
+from gsvm_gpu.backends import Array, Backend
+from gsvm_gpu.drivers.stack import DriverStack
+from gsvm_gpu.grids.demand import Demand
+from gsvm_gpu.grids.grid import Grid
+from gsvm_gpu.grids.land import Areas, LandState
+from gsvm_gpu.pipeline.settings import Settings
+from gsvm_gpu.pipeline.store import Store
+
+
+class Region(Protocol):
+    """A place and its settings, as grids on `backend`. `workflows.landscape` makes one from files.
+
+    Grids are shared through `store`, so never change one.
+    """
+
+    name: str
+    """For messages."""
+    settings: Settings
+    backend: Backend
+    store: Store
+    grid: Grid
+    years: tuple[int, ...]
+    """Of the land maps, rising."""
+
+    def state(self, year: int) -> LandState:
+        """The land map of that year."""
+
+    def has_drivers(self, year: int) -> bool:
+        """Whether every dated layer has a map of that year or an earlier one."""
+
+    def drivers(
+        self, year: int, urban: Array | None = None, roads: Array | None = None
+    ) -> DriverStack:
+        """The drivers of that year, given any simulated `urban` land and `roads`."""
+
+    def demand(self) -> Demand | None:
+        """The cells to place, or None if SLEUTH is to decide."""
+
+    def stages(self) -> list[tuple[int, int]]:
+        """The simulation's (first, last) years between recomputations of the drivers."""
+
+    def roads(self, year: int) -> Array | None:
+        """Mapped and planned roads as uint8: 0 none, 1 second grade, 2 first grade, 3 main."""
+
+    def road_years(self) -> list[int]:
+        """The years in which a map or a plan changes the roads."""
+
+    def advance_roads(self, roads: Array, years: tuple[int, int], suitability: Array) -> Array:
+        """The roads at the end of a stage, from those at its start and that stage's suitability."""
+
+    @property
+    def excluded(self) -> Array | None:
+        """True where growth is forbidden."""
+
+    @property
+    def incentive(self) -> Array | None:
+        """The float32 factor on each cell's suitability."""
+
+    @property
+    def zones(self) -> Areas | None:
+        """The areas that growth is counted by, and that a demand may be given for."""
+
+    @property
+    def slope(self) -> Array | None:
+        """For SLEUTH, in percent."""
+
+    @property
+    def graded_exclusion(self) -> Array | None:
+        """For SLEUTH, from 0 (open) to 100 (closed)."""
+
+
+def previous_state(region: Region, year: int) -> LandState | None:
+    """The first map of the latest period that ends in `year`: the calibration's, if that does."""
+    first, second = region.settings.calibration_period
+    earlier = [first] if second == year else [each for each in region.years if each < year]
+    return region.state(earlier[-1]) if earlier else None

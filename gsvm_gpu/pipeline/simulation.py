@@ -1,0 +1,141 @@
+"""What the two automata share: how runs are asked for, and the forecast that they end in."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Protocol
+
+import numpy as np
+
+from gsvm_gpu.backends import Array, Backend
+from gsvm_gpu.backends.cluster import Shared
+from gsvm_gpu.grids.demand import Demand
+from gsvm_gpu.grids.land import Areas, Change, LandState, change_between
+from gsvm_gpu.growth.ensemble import Development, Ensemble, Reference
+from gsvm_gpu.pipeline.model import FittedModels
+from gsvm_gpu.pipeline.region import Region
+from gsvm_gpu.pipeline.trials import truth_of
+from gsvm_gpu.progress import stage
+
+
+@dataclass(frozen=True, eq=False)
+class Forecast:
+    """The runs of a simulation, and the map that they agree on. Its grids are on the device."""
+
+    start: LandState
+    fitted: FittedModels
+    demand: Demand | None
+    suitability: Array
+    ensemble: Ensemble
+    new: Development
+    roads: Array | None
+    """At the end."""
+    sleuth: dict[str, Any] | None = None
+    """SLEUTH's coefficients, cut-off and calibration, for run.json."""
+    growth_rule: Array | None = None
+
+    @property
+    def is_forecast(self) -> bool:
+        """False if a model learnt from any year that was then simulated."""
+        return self.fitted.period[1] <= self.start.year
+
+    @property
+    def placed(self) -> int:
+        return len(self.new.cells)
+
+    def urban(self, development: Development | None = None) -> Array:
+        """All urban land at the end of the forecast, or of a single run."""
+        return grown(self.start, development or self.new)
+
+    def probability(self) -> Array:
+        """The share of runs in which each cell ends urban."""
+        share = self.ensemble.probability()
+        share += self.start.urban
+        return share
+
+    def year(self) -> Array:
+        """The year in which each cell develops, or 0."""
+        year = self.ensemble.backend.xp.zeros(self.ensemble.shape, np.int16)
+        year.reshape(-1)[self.new.cells] = self.new.steps.astype(np.int16) + (self.start.year + 1)
+        return year
+
+
+class Simulator(Protocol):
+    """An automaton's rule, demand and seed. It is small, so it goes with every task to a worker."""
+
+    def simulate(
+        self, state: Any, surfaces: Sequence[Array], runs: range, reference: Reference | None
+    ) -> Ensemble:
+        """Tally the runs with these numbers, from the automaton's own form of the start map."""
+
+
+class Simulation(ABC):
+    """A simulator with all its inputs, ready for any number of runs in any number of blocks."""
+
+    simulator: Simulator
+    inputs: list[Shared]
+    """The state, and then a suitability surface for each stage."""
+
+    def __init__(self, region: Region, fitted: FittedModels, demand: Demand | None) -> None:
+        self.region, self.fitted, self.demand = region, fitted, demand
+        self.start = region.state(region.settings.period[0])
+        self.zones = region.zones.index if demand and demand.zones and region.zones else None
+
+    @abstractmethod
+    def forecast(self) -> Forecast:
+        """Make all the runs in this process, and conclude."""
+
+    @abstractmethod
+    def conclude(self, ensemble: Ensemble) -> Forecast:
+        """The forecast that these runs agree on."""
+
+    def with_incentives(self, surface: Array) -> Array:
+        incentive = self.region.incentive
+        return surface if incentive is None else self.region.store.call(_times, surface, incentive)
+
+    def consensus(
+        self, ensemble: Ensemble, surface: Array, steps: int | None = None
+    ) -> Development:
+        """The cells that develop most often, as many as the first `steps` of the demand."""
+        assert self.demand
+        with stage("Choosing the forecast"):
+            return ensemble.forecast(self.demand.quotas[:steps], surface, self.zones)
+
+
+def run_block(simulator: Simulator, runs: range, reference: Reference, *inputs: Any) -> Ensemble:
+    """Some runs of a `Simulation`. This needs no file, so any worker can do it."""
+    state, *surfaces, _backend = inputs
+    return simulator.simulate(state, surfaces, runs, reference)
+
+
+def shared_reference(region: Region) -> Shared:
+    """What the runs of `run_block` are counted against: the end map, if any, and the zones."""
+    (first, last), store = region.settings.period, region.store
+    start = region.state(first)
+    change = store.call(change_between, start, region.state(last)) if last in region.years else None
+    return store.call(_shared_reference, change, region.zones, region.grid.shape, region.backend)
+
+
+def _shared_reference(
+    change: Change | None, zones: Areas | None, shape: tuple[int, int], backend: Backend
+) -> Shared:
+    truth = truth_of(change) if change else backend.xp.zeros(shape, np.uint8)
+    reference = Reference(truth, zones.index, len(zones.names)) if zones else Reference(truth)
+    return Shared(partial(Reference.on, shape=shape), reference)
+
+
+def on_device(grid: Array, backend: Backend) -> Array:
+    """The `make` of a shared grid."""
+    return backend.asarray(grid)
+
+
+def grown(start: LandState, development: Development) -> Array:
+    """The urban land of `start` with the new cells."""
+    urban = start.urban.copy()
+    urban.reshape(-1)[development.cells] = True
+    return urban
+
+
+def _times(first: Array, second: Array) -> Array:
+    return first * second

@@ -1,0 +1,172 @@
+"""From two land maps to a fitted suitability model."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+
+from gsvm_gpu.backends import Backend
+from gsvm_gpu.errors import InputError
+from gsvm_gpu.grids.land import WRONG_CLASS, Change, LandState, change_between, count
+from gsvm_gpu.growth.moore import LIMITS, MooreRule
+from gsvm_gpu.pipeline.estimators import GLOBAL, LOCAL, fit_parts, make_estimator, parts_of
+from gsvm_gpu.pipeline.explanation import SearchCurve, search_curve
+from gsvm_gpu.pipeline.model import TransitionModel
+from gsvm_gpu.pipeline.samples import Columns, Samples, draw_samples
+from gsvm_gpu.pipeline.scene import Scene, driver_of_each_column
+from gsvm_gpu.pipeline.settings.model import ModelSettings, middle
+from gsvm_gpu.progress import note, stage
+from gsvm_gpu.suitability.selection import select_forward
+
+
+@dataclass(frozen=True, eq=False)
+class PastPeriod:
+    """A period with a land map at both ends."""
+
+    scene: Scene
+    end: LandState
+
+    @property
+    def years(self) -> tuple[int, int]:
+        return self.scene.state.year, self.end.year
+
+    @property
+    def change(self) -> Change:
+        return self.scene.store.call(change_between, self.scene.state, self.end)
+
+
+@dataclass(frozen=True, eq=False)
+class _TrainingSet:
+    columns: Columns
+    samples: Samples
+    patch_area: float
+    searches: tuple[SearchCurve, ...] = ()
+
+
+def train(
+    period: PastPeriod, settings: ModelSettings, seed: int, estimator: Any = None
+) -> TransitionModel:
+    """Fit the model that `settings` describe, or `estimator`, to the growth of a period.
+
+    The automaton's rule is left at the middle of its lists, for `tuning` to choose.
+    """
+    store, backend = period.scene.store, period.scene.backend
+    data = store.call(_training_set, period, settings.samples, settings.spacing, seed)
+    if settings.select_drivers:
+        search = middle(settings.C), middle(settings.gamma), settings.folds, settings.held_out
+        data = store.call(_select_drivers, data, *search, seed, backend)
+    columns, samples, searches = data.columns, data.samples, data.searches
+    kind = settings.kind if estimator is None else type(estimator).__name__
+    if kind == "simweight":  # It standardises by itself, and scaling would blur its exact ties.
+        columns = replace(columns, low=0 * columns.low, span=np.ones_like(columns.span))
+    if estimator is None:
+        estimator = make_estimator(settings, backend.name, seed)
+
+    weight, by_patch = None, settings.held_out
+    with stage("Fitting the model"):
+        parts = fit_parts(store, backend, parts_of(estimator), columns, samples, by_patch=by_patch)
+        if len(parts) == 2:
+            inputs = parts[LOCAL], parts[GLOBAL], columns.scale(samples.values), samples.grew
+            blend = store.get_or_compute(
+                (estimator.get_params(), parts, samples, by_patch),
+                lambda: clone(estimator).fit_from_parts(
+                    *inputs, groups=samples.patch if by_patch else None
+                ),
+            )
+            weight, searches = blend.weight_, (*searches, *search_curve(blend))
+    parcel = min(round(data.patch_area**0.5), LIMITS["parcel"])
+    rule = MooreRule(
+        middle(settings.alpha),
+        middle(settings.strength),
+        settings.reach,
+        parcel if settings.parcel is None else settings.parcel,
+    )
+    traits = settings.urban_density, settings.past_growth, rule, seed
+    return TransitionModel(kind, parts, weight, columns, samples, *traits, searches)
+
+
+def _training_set(period: PastPeriod, wanted: int, spacing: float, seed: int) -> _TrainingSet:
+    drivers, change = period.scene.drivers, period.change
+    with stage("Drawing samples"):
+        _check_change(period, change)
+        samples, area = draw_samples(change, drivers, period.scene.grid, wanted, spacing, seed)
+        _check_samples(samples, wanted, spacing)
+    low, span = samples.values.min(axis=0), np.ptp(samples.values, axis=0)
+    columns = Columns(drivers.names, driver_of_each_column(drivers), low, span)
+    return _TrainingSet(columns, samples, area)
+
+
+def _check_change(period: PastPeriod, change: Change) -> None:
+    first, second = period.scene.state, period.end
+    gained, developable, lost = map(count, (change.gained, change.developable, change.lost))
+    if not gained:
+        raise InputError(
+            f"None of the {developable:,} cells that are open in {first.source} is urban in "
+            f"{second.source}; a model needs growth to learn from. Check land.urban, each "
+            "map's nodata and calibrate.period."
+        )
+    if gained == developable:
+        raise InputError(
+            f"All {developable:,} cells that are open in {first.source} are urban or nodata in "
+            f"{second.source}; a model also needs land that stayed open. Check land.urban, "
+            "and that nodata is not the code for open land."
+        )
+    if lost > gained:
+        note(
+            f"{lost:,} urban cells vanish in {first.year}-{second.year}, against {gained:,} "
+            f"gained. {WRONG_CLASS}"
+        )
+
+
+def _check_samples(samples: Samples, wanted: int, spacing: float) -> None:
+    grew, stayed = count(samples.grew), count(~samples.grew)
+    if not grew or not stayed:
+        raise InputError(
+            f"Every cell that {'stayed open' if grew else 'grew'} lies in a gap of some driver, "
+            "so none can be sampled. `gsvm check` shows each driver's gaps."
+        )
+    if min(grew, stayed) < wanted:
+        cause = f"A spacing of {spacing:g} m allows" if spacing else "The maps give"
+        note(
+            f"{cause} {grew:,} samples that grew and {stayed:,} that did not, of the "
+            f"{wanted:,} wanted of each."
+        )
+
+
+def _select_drivers(
+    data: _TrainingSet,
+    C: float,
+    gamma: float,
+    folds: int,
+    by_patch: bool,
+    seed: int,
+    backend: Backend,
+) -> _TrainingSet:
+    columns, samples = data.columns, data.samples
+    with stage("Selecting drivers"):
+        found = select_forward(
+            columns.scale(samples.values),
+            samples.grew,
+            columns=columns.by_driver(),
+            C=C,
+            gamma=gamma,
+            cv=folds,
+            groups=samples.patch if by_patch else None,
+            random_state=seed,
+            device=backend.name,
+        )
+    note(f"Drivers by rank: {', '.join(found.order)}. The first {len(found.best)} are kept.")
+    kept = [at for at, driver in enumerate(columns.drivers) if driver in found.best]
+    names, drivers = (tuple(each[at] for at in kept) for each in (columns.names, columns.drivers))
+    curve = SearchCurve(
+        title="Forward selection",
+        x_label="Drivers",
+        y_label="Mean squared error",
+        x=np.arange(1, len(found.order) + 1),
+        series={"Cross-validation": found.scores},
+        chosen=len(found.best),
+    )
+    columns = Columns(names, drivers, columns.low[kept], columns.span[kept])
+    samples = replace(samples, values=samples.values[:, kept])
+    return _TrainingSet(columns, samples, data.patch_area, (curve,))

@@ -1,0 +1,72 @@
+"""Simulating a past period with the Moore automaton, to judge a surface or a rule."""
+
+from typing import Any
+
+import numpy as np
+
+from gsvm_gpu.backends import Array, backend_of
+from gsvm_gpu.backends.protocol.moore import FAMILY
+from gsvm_gpu.grids.demand import spread
+from gsvm_gpu.grids.land import Change, LandState, count
+from gsvm_gpu.growth.ensemble import GREW, STAYED, Reference
+from gsvm_gpu.growth.moore import MooreAutomaton, MooreRule
+from gsvm_gpu.validation.agreement import count_scores
+from gsvm_gpu.validation.roc import auc
+
+
+def truth_of(change: Change) -> Array:
+    """The `truth` of a `Reference`: what happened to each cell that could develop."""
+    return change.developable.view(np.uint8) + change.gained.view(np.uint8)
+
+
+class Trial:
+    """Places as many cells as `target` gained by `end_year`, on the land where it could gain."""
+
+    def __init__(
+        self,
+        start: LandState,
+        end_year: int,
+        target: Change,
+        excluded: Array | None,
+        runs: int,
+        seed: int,
+    ) -> None:
+        self.backend, self._target = backend_of(start.urban), target
+        allowed = target.developable if excluded is None else target.developable & ~excluded
+        self._automaton = MooreAutomaton(start.urban, allowed, device=self.backend.name)
+        self._reference = Reference(truth_of(target).ravel())
+        self._grew, self._runs, self._seed = count(target.gained), runs, seed
+        self._stayed = count(target.developable) - self._grew
+        self._demand = spread(self._grew, (start.year, end_year))
+
+    def auc(self, surface: Array) -> float | None:
+        return auc(scores=surface, truth=self._target.gained, where=self._target.developable)
+
+    def kappa(self, surface: Array, rule: MooreRule) -> float:
+        """The runs' mean kappa on open land. At a fixed quantity it is linear in their hits."""
+        options: dict[str, Any] = {"runs": self._runs, "seed": self._seed}
+        outcomes = self._automaton.outcomes(
+            surface, self._demand, rule, **options, reference=self._reference
+        ).sum(axis=0)
+        return self._kappa(int(outcomes[GREW]), int(outcomes[STAYED]), self._runs)
+
+    def consensus_kappa(self, surface: Array, rule: MooreRule) -> float:
+        """Kappa on open land of the map that the runs agree on."""
+        runs = FAMILY if rule.parcel else self._runs
+        ensemble = self._automaton.simulate(surface, self._demand, rule, runs=runs, seed=self._seed)
+        cells = ensemble.forecast(self._demand, surface).cells
+        hits = count(self._reference.truth[cells] == GREW)
+        return self._kappa(hits, len(cells) - hits, 1)
+
+    def brier_skill(self, surface: Array, rule: MooreRule) -> float:
+        """1 - the Brier score of the runs' shares over that of the mean rate, on open land."""
+        ensemble = self._automaton.simulate(
+            surface, self._demand, rule, runs=self._runs, seed=self._seed
+        )
+        grew = self._reference.truth[ensemble.cells] == GREW
+        error = float(((ensemble.counts / self._runs - grew) ** 2).sum()) + self._grew - count(grew)
+        return 1 - error * (self._grew + self._stayed) / (self._grew * self._stayed)
+
+    def _kappa(self, hits: int, false_alarms: int, runs: int) -> float:
+        scores = count_scores(hits, false_alarms, self._grew * runs, self._stayed * runs)
+        return scores["kappa"] or 0.0

@@ -1,0 +1,38 @@
+"""What every command sets up around its work: a device, threads, a cluster and a log."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from gsvm_gpu.backends import Backend, get_backend
+from gsvm_gpu.backends.cluster import Scheduler, on_cluster
+from gsvm_gpu.backends.cpu.threads import limit_threads
+from gsvm_gpu.errors import InputError
+from gsvm_gpu.progress import Record, announce, listening
+
+
+@contextmanager
+def execution_context(
+    device: str, threads: int | None, scheduler: Scheduler = None
+) -> Iterator[tuple[Backend, Record]]:
+    """Take a device and say which, hold to a number of threads, and log stages and notes."""
+    backend, log = get_backend(device), Record()
+    with limit_threads(threads), listening(log), backend.errors_explained():
+        announce(f"Device: {backend.description}")
+        with on_cluster(scheduler, device):
+            yield backend, log
+
+
+def study_overrides(
+    seed: int | None, runs: int | None, overrides: Mapping[str, Any] | None
+) -> dict[str, Any]:
+    """A command's options, by the dotted keys of the study that they replace."""
+    return {"simulate.seed": seed, "simulate.runs": runs, **(overrides or {})}
+
+
+def study_paths(studies: str | Path | Sequence[str | Path]) -> list[Path]:
+    paths = [Path(each) for each in ([studies] if isinstance(studies, str | Path) else studies)]
+    if not paths:
+        raise InputError("The list of studies is empty; expected one study file or more.")
+    return paths

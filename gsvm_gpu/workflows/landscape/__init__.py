@@ -1,0 +1,217 @@
+"""A study's files as grids on one device: the pipeline's `Region`."""
+
+from collections.abc import Callable, Hashable
+from functools import cached_property
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+from gsvm_gpu.backends import Array, Backend
+from gsvm_gpu.backends.cpu.threads import overlapped
+from gsvm_gpu.drivers.stack import DriverStack
+from gsvm_gpu.errors import InputError
+from gsvm_gpu.grids.demand import Demand
+from gsvm_gpu.grids.land import Areas, LandState
+from gsvm_gpu.io.companions import data_files
+from gsvm_gpu.io.memory import HOST
+from gsvm_gpu.io.saved_model import load_models
+from gsvm_gpu.io.study import Study
+from gsvm_gpu.pipeline.model import FittedModels
+from gsvm_gpu.pipeline.settings import Settings
+from gsvm_gpu.pipeline.store import Store
+from gsvm_gpu.progress import stage
+from gsvm_gpu.workflows.landscape import constraints, drivers, land_maps
+from gsvm_gpu.workflows.landscape.demand import DemandResolver
+from gsvm_gpu.workflows.landscape.derive import Sources
+from gsvm_gpu.workflows.landscape.roads import RoadNetwork
+
+ROAD_STAGE_YEARS = 5
+
+
+class Landscape:
+    """Reads each file when it is first needed, so an end map is untouched until it is asked for.
+
+    Parameters
+    ----------
+    study : Study
+        From `load_study`.
+    backend : Backend
+        The device of every grid. By default, the CPU.
+    store : Store, optional
+        Landscapes with one store read and derive only once whatever their studies share.
+    estimator : scikit-learn classifier, optional
+        Takes the place of the study's `model.kind`.
+    """
+
+    def __init__(
+        self,
+        study: Study,
+        backend: Backend = HOST,
+        store: Store | None = None,
+        estimator: Any = None,
+    ) -> None:
+        self.study, self.backend, self.store = study, backend, store or Store()
+        self.name, self.years, simulate = str(study.path), tuple(study.land.maps), study.simulate
+        self.grid = self.store.call(land_maps.study_grid, study.land.maps[self.years[0]])
+        self.settings = Settings(
+            calibration_period=study.calibrate.period,
+            period=simulate.period,
+            automaton=simulate.automaton,
+            runs=simulate.runs,
+            saved_runs=simulate.save_runs,
+            seed=simulate.seed,
+            model=study.model,
+            sleuth=study.sleuth,
+            estimator=estimator,
+        )
+
+    def _read[Result](self, slot: Hashable, read: Callable[..., Result], *inputs: Any) -> Result:
+        """`read(*inputs, grid, backend)`, kept until other inputs take its slot."""
+        return self.store.call(read, *inputs, self.grid, self.backend, slot=slot)
+
+    def _role(self, year: int) -> int:
+        """Stands for a year in slots, so that memory does not grow with the number of maps."""
+        used = sorted({*self.settings.calibration_period, *self.settings.period})
+        return used.index(year) if year in used else -1
+
+    @property
+    def inputs(self) -> list[Path]:
+        """Every file that the study reads."""
+        return [self.study.path, *data_files([self.study])]
+
+    def loaded_models(self) -> FittedModels | None:
+        """Those in the file that `model.load` names, if it names one."""
+        path = self.study.model.load
+        return self._read("models", load_models, path) if path else None
+
+    def land_map(self, year: int) -> land_maps.LandMap:
+        if year not in self.years:
+            raise InputError(f"{self.name} has no land map of {year}, only of {self.years}.")
+        land = self.study.land
+        mask = self._read("mask", constraints.read_mask, land.mask) if land.mask else None
+        return self._read(("map", year), land_maps.read_land_map, land.maps[year], land.urban, mask)
+
+    def state(self, year: int) -> LandState:
+        slot = "state", self._role(year)
+        return self.store.call(land_maps.land_state, self.land_map(year), year, slot=slot)
+
+    def urban(self, year: int) -> Array:
+        """A new bool grid, true where the map of `year` is urban."""
+        return self.state(year).urban.copy()
+
+    def known_in(self, year: int) -> int:
+        """The latest date whose dated drivers and road maps a model may see in `year`.
+
+        In a forecast from the last land map, later layers are projections, and count. In one from
+        an earlier map they may have seen the growth that is to be forecast, and never count.
+        """
+        start = self.settings.period[0]
+        return year if start == self.years[-1] else min(year, start)
+
+    @property
+    def _dated_layers(self) -> list[dict[int, Any]]:
+        tables = *self.study.drivers.values(), self.study.roads
+        return [each.maps for each in tables if each and each.maps]
+
+    def has_drivers(self, year: int) -> bool:
+        return all(min(maps) <= year for maps in self._dated_layers)
+
+    def drivers(
+        self, year: int, urban: Array | None = None, roads: Array | None = None
+    ) -> DriverStack:
+        """The drivers as of `year`, under the same names in every year.
+
+        During a simulation, give its `urban` land and `roads`. Drivers that follow them are made
+        anew, and no land map later than the simulation's start is read.
+        """
+        observed, first = urban is None and roads is None, self.settings.calibration_period[0]
+        latest = year if observed else min(year, self.settings.period[0])
+        state = self.state(max((date for date in self.years if date <= latest), default=year))
+        urban = state.urban if urban is None else self.backend.asarray(urban, bool)
+        roads = self.roads(year) if roads is None else self.backend.asarray(roads)
+        sources = Sources(state, self.study.land.urban, urban, roads)
+        specs, role = drivers.all_drivers(self.study), self._role(year) if observed else "simulated"
+
+        def prepare(name: str) -> drivers.Driver:
+            spec = specs[name]
+            file = spec.source(self.known_in(year))
+            slot = "driver", name, role if spec.changes else file and file.path, file and file.band
+            if spec.categorical:
+                known = spec.source(self.known_in(first)), self.land_map(first)
+                driver = self._read(slot, drivers.make_dummies, name, file, *known)
+            else:
+                needed = sources if spec.changes else None
+                driver = self._read(slot, drivers.make_driver, name, spec, file, needed)
+            advance(1)
+            return driver
+
+        with stage("Preparing drivers", len(specs)) as advance:
+            made = dict(zip(specs, overlapped(prepare, specs, self.grid.size), strict=True))
+        cover = self.land_map(first).open_classes
+        return self._read(("stack", role), drivers.stack_drivers, made, state, cover)
+
+    def demand(self) -> Demand | None:
+        simulate = self.study.simulate
+        return None if simulate.demand is None else DemandResolver(self, simulate).resolve()
+
+    def stages(self) -> list[tuple[int, int]]:
+        """The simulation's (first, last) years between recomputations of the drivers.
+
+        A stage ends every `update_every` years (by default never, or five if roads grow), and when
+        a planned road opens or a projected layer takes over.
+        """
+        (start, end), roads = self.settings.period, self.study.roads
+        usual = ROAD_STAGE_YEARS if roads and roads.grow else end
+        cuts = {date for maps in self._dated_layers for date in maps if self.known_in(date) == date}
+        cuts |= {road.year for road in roads.planned} if roads else set()
+        cuts |= set(range(start, end, self.study.simulate.update_every or usual))
+        return list(pairwise([start, *sorted(year for year in cuts if start < year < end), end]))
+
+    @cached_property
+    def road_network(self) -> RoadNetwork:
+        """Only for a study with a [roads] table."""
+        assert self.study.roads
+        start = self.settings.period[0]
+        return RoadNetwork(self.study.roads, start, self.grid, self.backend, self.store)
+
+    def roads(self, year: int) -> Array | None:
+        return self.road_network.at(year, self.known_in(year)) if self.study.roads else None
+
+    def road_years(self) -> list[int]:
+        roads = self.study.roads
+        return sorted({*roads.maps, *(road.year for road in roads.planned)}) if roads else []
+
+    def advance_roads(self, roads: Array, years: tuple[int, int], suitability: Array) -> Array:
+        if self.road_network.settings.grow:
+            blocked = ~self.state(self.settings.period[0]).valid
+            if self.excluded is not None:
+                blocked |= self.excluded
+            roads = self.road_network.grow(roads, years, suitability, blocked)
+        return self.backend.xp.maximum(roads, self.roads(years[1]))
+
+    @property
+    def excluded(self) -> Array | None:
+        if not (specs := self.study.exclude):
+            return None
+        start = self.land_map(self.settings.period[0])
+        return self._read("excluded", constraints.read_exclusions, specs, start)
+
+    @property
+    def incentive(self) -> Array | None:
+        specs = self.study.incentives
+        return self._read("incentive", constraints.read_incentives, specs) if specs else None
+
+    @property
+    def zones(self) -> Areas | None:
+        spec = self.study.zones
+        return self._read("zones", constraints.read_zones, spec) if spec else None
+
+    @property
+    def slope(self) -> Array | None:
+        spec, unit = self.study.sleuth.slope, self.study.sleuth.slope_unit
+        return self._read("slope", constraints.read_slope, spec, unit) if spec else None
+
+    @property
+    def graded_exclusion(self) -> Array | None:
+        spec = self.study.sleuth.exclusion
+        return self._read("graded", constraints.read_graded_exclusion, spec) if spec else None

@@ -1,0 +1,114 @@
+"""A study's drivers, one at a time and as a stack."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from gsvm_gpu.backends import Array, Backend
+from gsvm_gpu.drivers.classes import count_classes
+from gsvm_gpu.drivers.stack import DriverStack
+from gsvm_gpu.drivers.transforms import TRANSFORMS
+from gsvm_gpu.errors import InputError
+from gsvm_gpu.grids.grid import Grid
+from gsvm_gpu.grids.land import LandState, count
+from gsvm_gpu.grids.layer import Dummy, Layer
+from gsvm_gpu.io.scratch import spill_to_disk
+from gsvm_gpu.io.study import LayerSpec, Study
+from gsvm_gpu.io.study.drivers import DriverSpec
+from gsvm_gpu.io.tables import match_key
+from gsvm_gpu.pipeline.settings import COVER, DISTANCE_TO_URBAN
+from gsvm_gpu.progress import note
+from gsvm_gpu.workflows.landscape.constraints import read_zones
+from gsvm_gpu.workflows.landscape.derive import Sources, derive, fill
+from gsvm_gpu.workflows.landscape.land_maps import LandMap
+
+MAX_DUMMIES = 32
+_TO_URBAN, _TO_ROADS = (DriverSpec(of=of, derive="distance") for of in ("urban", "roads"))
+
+
+@dataclass(frozen=True, eq=False)
+class Driver:
+    """One declared driver: its layer, or one for each class, and the cells that had no data."""
+
+    layers: dict[str, Layer]
+    filled: Layer | None
+
+
+def all_drivers(study: Study) -> dict[str, DriverSpec]:
+    """The study's own drivers, then the distances to roads and to urban land."""
+    specs = dict(study.drivers)
+    if study.roads and not any(spec.of == "roads" for spec in specs.values()):
+        specs.setdefault("distance_to_roads", _TO_ROADS)
+    return specs | {DISTANCE_TO_URBAN: _TO_URBAN}
+
+
+def make_driver(
+    name: str,
+    spec: DriverSpec,
+    file: LayerSpec | None,
+    sources: Sources | None,
+    grid: Grid,
+    backend: Backend,
+) -> Driver:
+    values, valid = derive(spec, file, sources, grid, backend)
+    if spec.transform:
+        values = TRANSFORMS[spec.transform](values)
+    return Driver({name: spill_to_disk(values)}, _gaps(valid))
+
+
+def make_dummies(
+    name: str, file: LayerSpec, first_file: LayerSpec, first: LandMap, grid: Grid, backend: Backend
+) -> Driver:
+    """A dummy for each class that `first_file` has on the land of the `first` calibration map."""
+    areas = read_zones(file, grid, backend)
+    known = areas if first_file == file else read_zones(first_file, grid, backend)
+    counts = count_classes(known.index, first.valid.read(slice(None)))
+    counts.pop(0, None)
+    labels = [known.names[number - 1] for number in _commonest(name, counts)]
+    valid = areas.index > 0
+    fill(file, areas.index, valid, grid)
+    numbers = {match_key(label): number for number, label in enumerate(areas.names, 1)}
+    index = spill_to_disk(areas.index)
+    layers = {f"{name}_{label}": Dummy(index, numbers.get(match_key(label), 0)) for label in labels}
+    return Driver(dict(layers), _gaps(valid))
+
+
+def stack_drivers(
+    drivers: Mapping[str, Driver],
+    state: LandState,
+    cover: Mapping[int, int],
+    grid: Grid,
+    backend: Backend,
+) -> DriverStack:
+    """The drivers, then a dummy for each class that `cover` counts the cells of."""
+    codes = _commonest(COVER, cover) if len(cover) > 1 else []  # A lone class would say nothing.
+    dummies = Driver({f"{COVER}_{code}": Dummy(state.classes, code) for code in codes}, None)
+    layers, filled = dict[str, Layer](), dict[str, Array]()
+    for name, driver in [*drivers.items(), (COVER, dummies)]:
+        if twice := sorted(layers.keys() & driver.layers.keys()):
+            raise InputError(f"Two drivers are called {twice[0]}. Rename yours under [drivers].")
+        layers |= driver.layers
+        if not driver.filled:
+            continue
+        gaps = backend.xp.flatnonzero(driver.filled.read(slice(None)) & state.valid)
+        if gaps.size == count(state.valid):
+            raise InputError(
+                f"The driver {name} has no data on any cell of {state.source}. Check its extent "
+                "and nodata value."
+            )
+        if gaps.size:
+            filled |= dict.fromkeys(driver.layers, gaps)
+            note(
+                f"{gaps.size:,} cells of {state.year} have no value in {name}. They take the "
+                "nearest value, and are left out of training."
+            )
+    return DriverStack(grid.shape, layers, filled, backend=backend)
+
+
+def _gaps(valid: Array | None) -> Layer | None:
+    return None if valid is None or valid.all() else spill_to_disk(~valid)
+
+
+def _commonest(name: str, counts: Mapping[int, int]) -> list[int]:
+    if len(counts) > MAX_DUMMIES:
+        note(f"{name}: the {MAX_DUMMIES} commonest of {len(counts):,} classes are drivers.")
+    return sorted(sorted(counts, key=lambda code: -counts[code])[:MAX_DUMMIES])

@@ -1,0 +1,104 @@
+"""A forecast's maps and report. Each map comes to the host once, and serves both."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gsvm_gpu.backends import Array, backend_of, to_host
+from gsvm_gpu.backends.cpu.threads import overlapped
+from gsvm_gpu.grids.grid import Grid
+from gsvm_gpu.io.rasters import write_raster
+from gsvm_gpu.pipeline.explain import explain
+from gsvm_gpu.pipeline.scene import scene_at
+from gsvm_gpu.pipeline.simulation import Forecast
+from gsvm_gpu.progress import stage
+from gsvm_gpu.report.content import ReportContent
+from gsvm_gpu.workflows.landscape import Landscape
+
+Maps = dict[str, Callable[[], Array]]
+"""How to make each map, by the name of its file without .tif. Writing changes what is made."""
+
+REPORTED_MAPS = ("year", "probability", "suitability")
+_NODATA = {"uint8": 255, "int16": -1, "float32": np.nan}
+
+
+def forecast_maps(forecast: Forecast, saved_runs: int = 0) -> Maps:
+    maps: Maps = {
+        "suitability": lambda: forecast.suitability,  # It is already NaN where there is no data.
+        "probability": forecast.probability,
+        "urban": forecast.urban,
+        "year": forecast.year,
+    }
+    for name, grid in ("predicted_roads", forecast.roads), ("growth_rule", forecast.growth_rule):
+        if grid is not None:
+            maps[name] = grid.copy
+    runs = forecast.ensemble.saved_runs[:saved_runs]
+    for number, run in enumerate(runs, 1):
+        maps[f"runs/run_{number:0{max(3, len(str(len(runs))))}}"] = partial(forecast.urban, run)
+    return maps
+
+
+def write_maps(
+    folder: Path, maps: Maps, valid: Array, grid: Grid, keep: tuple[str, ...] = ()
+) -> dict[str, np.ndarray]:
+    """Write each map, with nodata where it is not `valid`. Returns those in `keep`, on the host."""
+    kept, missing = {}, ~valid
+
+    def write(name: str) -> None:
+        values = maps[name]()
+        values = values.view(np.uint8) if values.dtype == bool else values
+        nodata = _NODATA[values.dtype.name]
+        backend_of(values).xp.copyto(values, values.dtype.type(nodata), where=missing)
+        values, path = to_host(values), folder / f"{name}.tif"
+        path.parent.mkdir(exist_ok=True)
+        write_raster(path, values, grid, nodata=nodata)
+        if name in keep:
+            kept[name] = values
+
+    with stage("Writing the maps"):
+        overlapped(write, maps, grid.size)
+    return kept
+
+
+def describe_model(land: Landscape, forecast: Forecast) -> dict[str, Any]:
+    """The parts of a `ReportContent` that explain the suitability model."""
+    if not (model := forecast.fitted.transition):
+        return {}
+    with stage("Explaining the model"):
+        return explain(
+            model, scene_at(land, forecast.start.year, urban_density=model.urban_density)
+        )
+
+
+def report_content(
+    land: Landscape, forecast: Forecast, maps: Mapping[str, np.ndarray], **parts: Any
+) -> ReportContent:
+    """`maps` holds the `REPORTED_MAPS`, and `parts` any further fields."""
+    start, (height, width), period = forecast.start, land.grid.cell_size, land.settings.period
+    end = land.state(period[1]) if period[1] in land.years else None
+    masks = {
+        "exists": start.valid,
+        "start_urban": start.urban,
+        "excluded": land.excluded,
+        "roads": None if forecast.roads is None else land.roads(start.year) != 0,
+        "predicted_roads": None if forecast.roads is None else forecast.roads != 0,
+        "observed": end and end.urban,
+        "scored": end and end.valid & start.valid,
+    }
+    on_host = {name: land.backend.download_mask(m) for name, m in masks.items() if m is not None}
+    return ReportContent(
+        title=land.study.path.stem.replace("_", " ").capitalize(),
+        cell_size=width if land.grid.crs else None,
+        cell_height=height if land.grid.crs else None,
+        simulation_period=period,
+        calibration_period=forecast.fitted.period,
+        placed=forecast.placed,
+        demand=forecast.demand.total if forecast.demand else None,
+        is_forecast=forecast.is_forecast,
+        demand_is_observed=land.study.simulate.demand == "observed",
+        runs=forecast.ensemble.runs,
+        **(on_host | dict(maps) | parts),
+    )

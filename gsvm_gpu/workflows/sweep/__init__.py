@@ -1,0 +1,115 @@
+"""`gsvm sweep`: every setting of a study's [sweep] table, each with its Monte Carlo runs."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from gsvm_gpu.backends.cluster import Scheduler, cluster_backend
+from gsvm_gpu.errors import InputError
+from gsvm_gpu.io.resume import resuming
+from gsvm_gpu.io.staging import staged
+from gsvm_gpu.io.study.sweep import Setting, plan_sweep
+from gsvm_gpu.pipeline.settings.model import ADJUSTABLE
+from gsvm_gpu.pipeline.sleuth import check_sleuth
+from gsvm_gpu.pipeline.store import Store
+from gsvm_gpu.progress import note, stage
+from gsvm_gpu.workflows import memory
+from gsvm_gpu.workflows.context import execution_context, study_overrides
+from gsvm_gpu.workflows.landscape import Landscape
+from gsvm_gpu.workflows.loading import models_to_use
+from gsvm_gpu.workflows.record import SweepInputs, versions
+from gsvm_gpu.workflows.sweep.results import RESULTS, write_results
+from gsvm_gpu.workflows.sweep.runner import Runner
+
+
+@dataclass(frozen=True)
+class SweepResult:
+    out: Path
+    keys: list[str]
+    settings: list[dict[str, Any]]
+    """The rows of settings.csv."""
+    importance: dict[str, dict[str, float]]
+    """For each result that varies, the share of its variance that each swept key explains."""
+
+    @property
+    def table(self) -> Path:
+        return self.out / "sweep.csv"
+
+    @property
+    def report(self) -> Path:
+        return self.out / "sweep.html"
+
+
+def sweep(
+    study: str | Path,
+    out: str | Path,
+    *,
+    vary: Mapping[str, Any] | None = None,
+    precision: float | None = None,
+    scheduler: Scheduler = None,
+    device: str = "auto",
+    threads: int | None = None,
+    seed: int | None = None,
+    runs: int | None = None,
+    overrides: Mapping[str, Any] | None = None,
+) -> SweepResult:
+    """Run a study's [sweep] table, or `vary` in its place, and write the results into `out`.
+
+    With a `precision`, a setting stops before its `runs` once its standard error is that small.
+    `scheduler` is the address of a Dask scheduler, or a `Client`. A call that was stopped in any
+    way goes on when it is made again, and ends with the same bytes.
+    """
+    changes = {"sweep.precision": precision} | study_overrides(seed, runs, overrides)
+    out, plan = Path(out), plan_sweep(study, changes, vary)
+    with execution_context(device, threads, scheduler) as (backend, log):
+        inputs, store = SweepInputs(plan), Store()
+        record = {
+            "sweep": plan.options.model_dump(),
+            "devices": {"fitting": backend.name, "runs": (cluster_backend() or backend).name},
+            "study": plan.study.model_dump(mode="json", exclude={"sweep"}),
+            "versions": versions(),
+            "inputs_sha256": inputs.checksums,
+        }
+        with resuming(out, [record, inputs.digest]) as disk:
+            store.disk, lands, spare = disk, {}, []
+            with stage("Checking the settings", len(plan.settings)) as advance:
+                for setting in sorted(plan.settings, key=_sharing_order):
+                    lands[setting] = land = Landscape(setting.study, backend, store)
+                    spare.append(_check(setting, land))
+                    advance(1)
+            memory.allow_sharing(land, min(spare))
+            if plan.study.simulate.save_runs:
+                note("A sweep keeps no single runs. `gsvm run` does, for any of its settings.")
+            with staged(out, inputs=inputs.files, replaces=RESULTS, within=disk.scratch) as folder:
+                Runner(plan.options, lands, inputs, disk, log).run(backend)
+                store.shrink()
+                with stage("Writing the results"):
+                    rows, importance = write_results(folder, plan, land, disk, record)
+            for emptied in (*out.glob("setting_[0-9]*"), out / "all_settings"):
+                with suppress(OSError):  # Only an empty folder can be removed.
+                    emptied.rmdir()
+    return SweepResult(out, list(plan.settings[0].values), rows, importance)
+
+
+def _sharing_order(setting: Setting) -> list[str]:
+    """Brings together the settings that share their earlier stages. It changes no result."""
+    study, simulate = setting.study, setting.study.simulate
+    read = study.land, study.drivers, study.roads, study.calibrate, simulate.period[0]
+    fitted = study.model.model_dump(exclude={*ADJUSTABLE}), simulate.seed
+    later = study.model.past_growth, study.model.weight, study.exclude, study.model, study.sleuth
+    return list(map(repr, (*read, *fitted, *later, study.incentives, study.zones)))
+
+
+def _check(setting: Setting, land: Landscape) -> int:
+    """Find the faults that only the files show. Returns the memory that a run would leave."""
+    try:
+        spare = memory.check_run_memory(land, memory.SWEEPING)
+        _ = land.excluded, land.incentive, land.zones, land.demand(), models_to_use(land)
+        check_sleuth(land)
+    except InputError as error:
+        if not setting.values:
+            raise
+        raise InputError(f"{setting}: {error}") from error
+    return spare

@@ -1,0 +1,218 @@
+"""From the stored sums of each setting to a sweep's tables, maps and page."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gsvm_gpu.grids.land import count
+from gsvm_gpu.growth.amounts import Amounts
+from gsvm_gpu.growth.ensemble import GREW, STAYED, Reference, entropy
+from gsvm_gpu.io.results import write_csv, write_json
+from gsvm_gpu.io.resume import DiskStore
+from gsvm_gpu.io.study.sweep import Setting, SweepPlan, as_cell
+from gsvm_gpu.pipeline.simulation import Forecast
+from gsvm_gpu.progress import note
+from gsvm_gpu.report.sweep import Pooled, write_sweep_page
+from gsvm_gpu.validation.agreement import count_scores
+from gsvm_gpu.workflows.landscape import Landscape
+from gsvm_gpu.workflows.outputs import Maps, forecast_maps, write_maps
+from gsvm_gpu.workflows.sweep.importance import importance_of_keys
+
+_MAPS = ("urban", "year", "probability", "entropy", "standard_error", "predicted_roads")
+RESULTS = (
+    *("sweep.csv", "settings.csv", "growth.csv", "importance.csv", "sweep.json", "sweep.html"),
+    *(f"{folder}/{name}.tif" for folder in ("setting_[0-9]*", "all_settings") for name in _MAPS),
+)
+WHOLE_REGION, ALL_SETTINGS = "(all)", "all"
+_SCORES = ("hits", "misses", "false_alarms", "figure_of_merit", "kappa")
+
+
+def conclusion(
+    land: Landscape, forecast: Forecast, reference: Reference, scratch: Path | None
+) -> dict[str, Any]:
+    """What to store of a finished setting beside its sums: a summary and, as bytes, its maps."""
+    truth, ensemble, period = reference.truth, forecast.ensemble, land.settings.period
+    demand = forecast.demand and forecast.demand.total
+    if forecast.demand and forecast.placed < forecast.demand.total:
+        note("Land ran out in some settings: compare `placed` with `demand` in settings.csv.")
+    observed = [count(truth == each) for each in (GREW, STAYED)]
+    summary = {
+        "runs": ensemble.runs,
+        "demand": demand,
+        "placed": forecast.placed,
+        "standard_error": _rounded(ensemble.standard_error()),
+        "observed": observed if period[1] in land.years else None,
+        "outcome": [count(truth[forecast.new.cells] == each) for each in range(3)],
+        "is_forecast": forecast.is_forecast,
+        "zones": land.zones.names if land.zones else (),
+        "ground": repr((land.grid.shape, land.grid.transform, land.study.land, period)),
+    }
+    stored: dict[str, Any] = {"summary": json.dumps(summary)}
+    if scratch:
+        maps = {name: make for name, make in forecast_maps(forecast).items() if name in _MAPS}
+        maps["entropy"] = lambda: ensemble.to_grid(entropy(ensemble.counts / ensemble.runs))
+        maps["standard_error"] = lambda: ensemble.to_grid(ensemble.standard_errors())
+        write_maps(scratch, maps, forecast.start.valid, land.grid)
+        stored |= {f"{name}.tif": np.fromfile(scratch / f"{name}.tif", np.uint8) for name in maps}
+    return stored
+
+
+def _rounded(value: float | None) -> float | None:
+    return None if value is None else round(float(value), 8)
+
+
+def _scores(outcome: Sequence[int], observed: Sequence[int] | None) -> Mapping[str, Any]:
+    """On the cells that are open at the start and have data at the end."""
+    if not observed:
+        return dict.fromkeys(_SCORES)
+    return _scores_of_counts(outcome[GREW], outcome[STAYED], *observed)
+
+
+# At a fixed demand, many runs have the same counts.
+_scores_of_counts = lru_cache(maxsize=2**12)(count_scores)
+
+
+class _Stored:
+    """The finished settings, read back one at a time."""
+
+    def __init__(self, plan: SweepPlan, checkpoints: DiskStore) -> None:
+        self.settings, self._checkpoints = plan.settings, checkpoints
+        self.summaries = {
+            setting: json.loads(self.read(setting, "summary")["summary"].item())
+            for setting in plan.settings
+        }
+        self._scored = any(summary["observed"] for summary in self.summaries.values())
+        self.rows: list[dict[str, Any]] = []
+
+    def read(self, setting: Setting, *names: str) -> dict[str, np.ndarray]:
+        stored = self._checkpoints.get(setting.number, *names)
+        if stored is None:
+            raise FileNotFoundError(2, f"The stored work of setting {setting.number} is gone")
+        return stored
+
+    def alike_in(self, *names: str) -> bool:
+        return len({repr([each[name] for name in names]) for each in self.summaries.values()}) == 1
+
+    def shares(self, setting: Setting) -> tuple[np.ndarray, np.ndarray]:
+        """The cells that some run develops, and the share of runs that do."""
+        cells, counts = self.read(setting, "cells", "counts").values()
+        return cells, counts / self.summaries[setting]["runs"]
+
+    def runs(self) -> Iterator[dict[str, Any]]:
+        """The rows of sweep.csv. Going through them also fills `rows`, one for each setting."""
+        for setting, summary in self.summaries.items():
+            named, outcomes = _named(setting), self.read(setting, "outcomes")["outcomes"]
+            merits = []
+            for number, outcome in enumerate(outcomes, 1):
+                counts = outcome.tolist()
+                scores = _scores(counts, summary["observed"]) if self._scored else {}
+                merits.append(scores.get("figure_of_merit"))
+                yield {**named, "run": number, "placed": sum(counts), **scores}
+            row = named | {name: summary[name] for name in ("runs", "standard_error", "demand")}
+            row |= {"placed": summary["placed"]} | _mean("placed", outcomes.sum(axis=1).tolist())
+            if self._scored:
+                scores = _scores(summary["outcome"], summary["observed"])
+                row |= {name: scores[name] for name in ("figure_of_merit", "kappa")}
+                row |= _mean("figure_of_merit", merits)
+            self.rows.append(row)
+
+    def growth(self, pooled: Amounts | None) -> Iterator[dict[str, Any]]:
+        """The rows of growth.csv. Going through them adds each setting to `pooled`."""
+        for setting, summary in self.summaries.items():
+            keys, runs = self.read(setting, "amount_keys", "amount_weights").values()
+            if pooled:
+                pooled.add(keys, runs / summary["runs"])
+            yield from self.intervals(setting.number, setting, Amounts(keys, runs))
+        if pooled and len(self.settings) > 1:
+            yield from self.intervals(ALL_SETTINGS, self.settings[0], pooled)
+
+    def intervals(self, label: Any, like: Setting, amounts: Amounts) -> Iterator[dict[str, Any]]:
+        (start, end), zones = like.study.simulate.period, self.summaries[like]["zones"]
+        columns = {name: values.tolist() for name, values in amounts.summary().items()}
+        for zone, name in enumerate([WHOLE_REGION, *zones]):
+            for slot, year in enumerate(range(start + 1, end + 1), zone * (end - start)):
+                found = {column: values[slot] for column, values in columns.items()}
+                yield {"setting": label, "zone": name, "year": year} | found
+
+
+def _named(setting: Setting) -> dict[str, Any]:
+    return {"setting": setting.number} | {key: as_cell(v) for key, v in setting.values.items()}
+
+
+def _mean(name: str, values: list[Any]) -> dict[str, float | None]:
+    """The runs' mean, and its standard error."""
+    known = np.array([value for value in values if value is not None], float)
+    mean = known.mean() if len(known) else None
+    error = known.std(ddof=1) / len(known) ** 0.5 if len(known) > 1 else None
+    return {f"mean_{name}": _rounded(mean), f"mean_{name}_se": _rounded(error)}
+
+
+def write_results(
+    folder: Path,
+    plan: SweepPlan,
+    land: Landscape,
+    checkpoints: DiskStore,
+    record: Mapping[str, Any],
+) -> tuple[list[dict[str, Any]], dict[str, dict[str, float]]]:
+    """Returns the rows of settings.csv, and the keys' importance. `land` is any setting's."""
+    stored, notes = _Stored(plan, checkpoints), set()
+    digits = max(3, len(str(len(plan.settings))))
+    for setting in plan.settings:
+        arrays = stored.read(setting)
+        notes.update(arrays["notes"].tolist())
+        for name in filter(lambda name: name.endswith(".tif"), arrays):
+            path = folder / f"setting_{setting.number:0{digits}}" / name
+            path.parent.mkdir(exist_ok=True)
+            path.write_bytes(arrays[name].data)
+    write_csv(folder / "sweep.csv", stored.runs())
+    write_csv(folder / "settings.csv", stored.rows)
+    amounts = Amounts() if stored.alike_in("ground", "zones") else None
+    write_csv(folder / "growth.csv", stored.growth(amounts))
+
+    pooled = None
+    if stored.alike_in("ground"):
+        growth = list(stored.intervals(ALL_SETTINGS, plan.settings[0], amounts)) if amounts else []
+        pooled = _pool(folder / "all_settings", stored, land, growth)
+    if not amounts:
+        notes.add("The settings differ in land maps, period or zones, so not all is pooled.")
+    importance = importance_of_keys(plan, stored.rows, stored.shares if pooled else None, land.grid)
+    if importance:
+        keys = plan.settings[0].values
+        table = [{"key": key} | {name: of[key] for name, of in importance.items()} for key in keys]
+        write_csv(folder / "importance.csv", table)
+    settings = [{"setting": each.number, "values": each.values} for each in plan.settings]
+    plain = json.loads(json.dumps(settings, default=str))
+    write_json(folder / "sweep.json", {**record, "settings": plain, "notes": sorted(notes)})
+    write_sweep_page(
+        folder / "sweep.html",
+        name=plan.study.path.stem,
+        keys=list(plan.settings[0].values),
+        rows=stored.rows,
+        importance=importance,
+        pooled=pooled,
+        is_forecast=all(summary["is_forecast"] for summary in stored.summaries.values()),
+        notes=sorted(notes),
+    )
+    return stored.rows, importance
+
+
+def _pool(folder: Path, stored: _Stored, land: Landscape, growth: list[dict[str, Any]]) -> Pooled:
+    """Each setting counts the same, however many runs it had."""
+    total = np.zeros(land.grid.size)
+    for setting in stored.settings:
+        np.add.at(total, *stored.shares(setting))
+    backend, start = land.backend, land.state(land.settings.period[0])
+    shares = np.minimum(total / len(stored.settings), 1, dtype=np.float32).reshape(land.grid.shape)
+    del total
+    on_device = backend.asarray(shares)
+    maps: Maps = {
+        "probability": lambda: on_device + start.urban,
+        "entropy": lambda: entropy(on_device),
+    }
+    doubt = write_maps(folder, maps, start.valid, land.grid, keep=("entropy",))["entropy"]
+    masks = map(backend.download_mask, (start.valid, start.urban))
+    return Pooled(start.year, *masks, land.grid.cell_size, shares, doubt, growth)
