@@ -56,7 +56,6 @@ class Dummy(Mapped):
 
     def __init__(self, classes: Layer, code: int) -> None:
         super().__init__(partial(equals_code, code=code), classes)
-        self.classes, self.code = classes, code
 
 
 def equals_code(values: Array, code: float) -> Array:

@@ -50,14 +50,3 @@ class _Spilled:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return spill_to_disk, (self.read(slice(None)),)
-
-
-class Bits:
-    """A bool grid in one bit a cell."""
-
-    def __init__(self, values: np.ndarray) -> None:
-        self._width = values.shape[1]
-        self._packed = np.packbits(values, axis=1)
-
-    def read(self, rows: Window = slice(None)) -> np.ndarray:
-        return np.unpackbits(self._packed[rows], axis=1, count=self._width).view(bool)
