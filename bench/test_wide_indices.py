@@ -21,14 +21,14 @@ def test_cells_past_two_to_the_31_on_the_cpu_or_gpu(parcel):
         *(side, side, xp.zeros(length, np.uint8), surface, xp.zeros(2, np.int32)),
         *(xp.zeros(SEGMENT, np.uint16), backend.asarray([[0, length // SEGMENT]], np.int64)),
         *(
-            backend.asarray(rule.neighbourhood_weight()),
+            backend.asarray(np.pad(rule.neighbourhood_weight(), (0, 7))),
             backend.asarray(rule.noise()),
             parcel,
             corner**2,
             0,
         ),
     )
-    run = single_run(backend.moore.grow(world, backend.asarray([[[30], [114]]], np.int64), 0), 0)
+    run = single_run(backend.moore.grow(world, np.array([[[30], [114]]]), 0), 0)
 
     rows, columns = np.indices((corner, corner)).reshape(2, -1) + side - corner
     assert run.cells.min() > 2**31 and np.array_equal(run.cells, rows * side + columns)

@@ -1,290 +1,380 @@
 // The Moore-24 automaton: the twin of backends/cpu/moore.py, which explains the method.
-// Here a peak bounds P x neighbourhood_weight alone, since draws are cheap.
-// One block takes a run from its first step to its last. Needs THREADS, SEGMENT, CLOSED,
-// NOISE_BITS, PILOT_STRIDE, FAMILY and GOLDEN_STEP.
+//
+// Several blocks share a run, and a run passes through phases. In a launch of `advance`, each block
+// does its share of its run's phase. The last block to finish then plans the next phase, so the
+// host only has to launch again. While phases are small, that block also goes on with them alone.
+// No block ever waits for another.
+//
+// Needs THREADS, PROGRESS_WORDS, BINS, SEGMENT, CLOSED, NOISE_BITS, PILOT_STRIDE, FAMILY and
+// GOLDEN_STEP.
 
+// Scores are kept as their bits, which sort as they do.
 constexpr u32 LEAST_SCORE = 0x00800000u, VOID_PEAK = 0x7f800000u;
-constexpr int QUADS = SEGMENT / 4;
+constexpr u32 LAST_NOISE = (1 << NOISE_BITS) - 1;
+// What a block does alone in one launch. This keeps a launch far shorter than a watchdog allows.
+constexpr u32 SMALL_PHASE = 16 * THREADS, MAX_PHASES = 256;
 
-struct Run {
-    u64 seed;
-    u32 number, step, attempt, rows, columns;
-    u32 parcel, parcels_above, parcels_left;
-    int zone;  // Negative when there is only one.
-    u32 first_segment, last_segment;
-    const float *surface, *neighbourhood_weight, *noise;
-    const u16* zones;
-    u32* state;  // Four cells a word.
-    float* peaks;
-    u32 *segments, *cells, *keys;
+enum Phase : u32 { START, NEW_STAGE, NEW_ZONE, SCORE, NARROW, TAKE, FINISHED };
 
-    __device__ uint4 draw(u32 cell) const { return philox(seed, cell, step, number, attempt); }
-
-    __device__ u32 noise_draw(u32 cell) const {
-        if (!parcel) return draw(cell).x;
-        const u32 down = (cell / columns + parcels_above) / parcel;
-        const u32 across = (cell % columns + parcels_left) / parcel;
-        return philox(seed, down, across, number / FAMILY, ~0u).x + number % FAMILY * GOLDEN_STEP;
-    }
+// What a run's blocks are to do. It changes only between phases, and starts as zeros.
+struct Plan {
+    Phase phase;
+    u32 runs_done, step, zone, attempt;
+    u32 placed, owed;    // Cells that the run has so far, and that the zone still wants.
+    u32 floor, stride;   // SCORE lists what reaches `floor`, in every `stride`th segment.
+    u32 listed;          // The length of that list.
+    u32 low, high, rank; // NARROW seeks the key of this rank, from the top, among those in range.
+    u32 tie_rule;        // Keys are scores, then second draws, then cells.
+    u32 is_clean;        // All keys from `low` up can be taken, with no tie to break.
 };
 
-// P x neighbourhood_weight for four cells; returns the best of their whole segment.
-__device__ inline float find_bases(const float* surface, const u32* state, const float* neighbourhood_weight,
-                                   u32 quad, float (&bases)[4]) {
-    const u32 counts = state[quad];
-    const float4 four = ((const float4*)surface)[quad];
-    const float suitability[4] = {four.x, four.y, four.z, four.w};
+// What the blocks of one run share.
+struct Progress {
+    Plan plan;
+    u32 blocks_done, listed, highest, placed;
+    u32 bins[BINS];
+};
+static_assert(sizeof(Progress) <= 4 * PROGRESS_WORDS && BINS % THREADS == 0);
+
+// As MooreWorld, with the peaks before noise that every run starts from.
+struct World {
+    u32 rows, columns, segments, steps, zones, parcel, open_cells;
+    u64 seed;
+    const uint4* state;
+    const float *peaks, *surfaces, *weights, *noise;
+    const int* stage_of_step;
+    const u16* zone;
+    const i64* zone_segments;
+};
+
+// One run's arrays.
+struct Run {
+    u32 number;
+    Progress* progress;
+    uint4* state;
+    float* peaks;
+    u32 *cells, *keys, *picks;
+    i64 *quotas, *ends;
+};
+
+// Finds the scores before noise in a segment, and returns the highest.
+__device__ inline float find_bases(const float* surface, const uint4* state, const float* weights,
+                                   u32 segment, float (&bases)[SEGMENT]) {
+    const uint4 packed = state[segment];
+    const u32 counts[4] = {packed.x, packed.y, packed.z, packed.w};
     float peak = 0;
 #pragma unroll
-    for (int at = 0; at < 4; ++at) {
-        const u32 count = counts >> 8 * at & 255;
-        bases[at] = count < CLOSED ? suitability[at] * neighbourhood_weight[count] : 0;
-        peak = max(peak, bases[at]);
+    for (int quad = 0; quad < 4; ++quad) {
+        const float4 four = ((const float4*)surface)[4 * segment + quad];
+        const float suitability[4] = {four.x, four.y, four.z, four.w};
+#pragma unroll
+        for (int at = 0; at < 4; ++at) {
+            const float weight = weights[min(counts[quad] >> 8 * at & 255, CLOSED - 1u)];
+            peak = max(peak, bases[4 * quad + at] = suitability[at] * weight);
+        }
     }
-    for (int offset = 1; offset < QUADS; offset *= 2)
-        peak = max(peak, __shfl_xor_sync(ALL_LANES, peak, offset));
     return peak;
 }
 
-extern "C" __global__ void find_peaks(const float* surface, const u32* state, const float* neighbourhood_weight,
-                                      i64 segments, float* peaks) {
-    const u32 quad = min(grid_thread(), segments * QUADS - 1);
-    float bases[4];
-    const float peak = find_bases(surface, state, neighbourhood_weight, quad, bases);
-    if (quad % QUADS == 0) peaks[quad / QUADS] = peak;
+extern "C" __global__ void find_peaks(const float* surfaces, const int* stage_of_step,
+                                      const uint4* state, const float* weights, u32 segments,
+                                      float* peaks) {
+    const float* surface = surfaces + (i64)stage_of_step[0] * segments * SEGMENT;
+    float bases[SEGMENT];
+    if (grid_thread() < segments)
+        peaks[grid_thread()] = find_bases(surface, state, weights, grid_thread(), bases);
 }
 
-// Reserves up to 7 places a lane with one atomic a warp, and returns this lane's first.
-__device__ inline u32 reserve(u32* length, u32 wanted) {
-    u32 before = 0, total = 0;
-#pragma unroll
-    for (int bit = 0; bit < 3; ++bit) {
-        const u32 lanes = __ballot_sync(ALL_LANES, wanted >> bit & 1);
-        before += __popc(lanes & ((1u << lane_index()) - 1)) << bit;
-        total += __popc(lanes) << bit;
+// A cell's noise. The cells of its row that come before `parcel_end` have the same.
+__device__ inline float noise_at(const World& world, const Run& run, const Plan& plan, u32 cell,
+                                 u32& parcel_end) {
+    const u32 side = world.parcel, family = run.number / FAMILY;
+    u32 draw;
+    if (side) {
+        const u32 column = cell % world.columns, shifted = column + family / side % side;
+        const u32 down = (cell / world.columns + family % side) / side, across = shifted / side;
+        parcel_end = cell + min(side - shifted % side, world.columns - column);
+        draw = philox(world.seed, down, across, family, ~0u).x + run.number % FAMILY * GOLDEN_STEP;
+    } else {
+        draw = philox(world.seed, cell, plan.step, run.number, plan.attempt).x;
     }
-    u32 first = 0;
-    if (lane_index() == 0 && total) first = atomicAdd(length, total);
-    return __shfl_sync(ALL_LANES, first, 0) + before;
+    return world.noise[draw >> (32 - NOISE_BITS)];
 }
 
-// Lists the zone's cells that could score `floor` or more, in every `stride`th segment.
-// Those that do not get the key 0; `reached` counts the others.
-__device__ inline u32 score(const Run& run, u32 floor_bits, u32 stride, u32& reached) {
-    __shared__ u32 live, listed;
-    const float floor = __uint_as_float(floor_bits), loudest = run.noise[(1 << NOISE_BITS) - 1];
-    __syncthreads();
-    if (threadIdx.x == 0) live = listed = 0;
-    __syncthreads();
-    for (u32 group = run.first_segment; group < run.last_segment; group += 4 * THREADS * stride) {
-        const u32 mine = group + 4 * threadIdx.x * stride;
-        u32 found = 0;
+// Lists the zone's cells in a segment that score `floor` or more, and returns their highest key.
+__device__ inline u32 score(const World& world, const Run& run, const Plan& plan, u32 segment) {
+    const float floor = __uint_as_float(plan.floor);
+    if (run.peaks[segment] < floor) return 0;
+    const float most_noise = world.noise[LAST_NOISE];
+    const float* surface =
+        world.surfaces + (i64)world.stage_of_step[plan.step] * world.segments * SEGMENT;
+    float bases[SEGMENT], peak = 0;
+    const float highest_base = find_bases(surface, run.state, world.weights, segment, bases);
+    u32 hopeful = 0;
 #pragma unroll
-        for (int at = 0; at < 4; ++at)
-            if (mine + at * stride < run.last_segment)
-                found |= (run.peaks[mine + at * stride] * loudest >= floor) << at;
-        for (u32 place = reserve(&live, __popc(found)); found; found &= found - 1)
-            run.segments[place++] = mine + (__ffs(found) - 1) * stride;
+    for (int at = 0; at < SEGMENT; ++at) {
+        const float bound = bases[at] * most_noise;
+        hopeful |= (bound >= floor) << at;
+        peak = max(peak, bound >= floor ? 0 : bound);
     }
-    __syncthreads();
 
-    const u32 quads = live * QUADS;
-    for (u32 at = threadIdx.x; at - lane_index() < quads; at += THREADS) {
-        const u32 segment = run.segments[min(at, quads - 1) / QUADS];
-        const u32 quad = segment * QUADS + at % QUADS;
-        float bases[4];
-        const float peak = find_bases(run.surface, run.state, run.neighbourhood_weight, quad, bases);
-        if (at < quads && at % QUADS == 0) run.peaks[segment] = peak;
-        u32 found = 0;
-#pragma unroll
-        for (int cell = 0; cell < 4; ++cell)
-            found |= (at < quads && bases[cell] * loudest >= floor &&
-                      (run.zone < 0 || run.zones[4 * quad + cell] == run.zone))
-                     << cell;
-        u32 place = reserve(&listed, __popc(found));
-#pragma unroll
-        for (int cell = 0; cell < 4; ++cell)
-            if (found >> cell & 1) {
-                run.cells[place] = 4 * quad + cell;
-                run.keys[place++] = __float_as_uint(bases[cell]);
-            }
+    u32 cells[SEGMENT], keys[SEGMENT], count = 0, highest = 0, parcel_end = 0;
+    for (float noise = 0; hopeful; hopeful &= hopeful - 1) {
+        const u32 cell = segment * SEGMENT + __ffs(hopeful) - 1;
+        if (cell >= parcel_end) noise = noise_at(world, run, plan, cell, parcel_end);
+        // Read again, since a varying index would move `bases` out of the registers.
+        const float value = surface[cell] * world.weights[((const u8*)run.state)[cell]] * noise;
+        peak = max(peak, value);
+        if (value < floor || (world.zones > 1 && world.zone[cell] != plan.zone)) continue;
+        cells[count] = cell, keys[count++] = __float_as_uint(value);
+        highest = max(highest, __float_as_uint(value));
     }
-    __syncthreads();
-
-    const u32 length = listed;
-    reached = 0;
-#pragma unroll 2
-    for (u32 at = threadIdx.x; at < length; at += THREADS) {
-        const float noise = run.noise[run.noise_draw(run.cells[at]) >> (32 - NOISE_BITS)];
-        const float value = __uint_as_float(run.keys[at]) * noise;
-        run.keys[at] = value >= floor ? __float_as_uint(value) : 0;
-        reached += value >= floor;
-    }
-    reached = block_reduce(reached, Sum());
-    return length;
+    // A parcel keeps its noise for the whole run, so its scores bound those of later steps.
+    run.peaks[segment] = world.parcel ? peak : highest_base * most_noise;
+    const u32 first = count ? atomicAdd(&run.progress->listed, count) : 0;
+    for (u32 at = 0; at < count; ++at)
+        run.cells[first + at] = cells[at], run.keys[first + at] = keys[at];
+    return highest;
 }
 
-// A key that `wanted` reach, and whether no more do; else the highest that more reach.
-// At least `wanted` keys must lie from `low` to `high`. Each pass narrows that range by a histogram.
-__device__ inline u32 find_cut(const u32* keys, u32 length, u32 wanted, u32 low, u32 high,
-                               bool& clean) {
-    __shared__ u32 bins[THREADS], chosen_bin, chosen_count, still_wanted;
-    for (;;) {
-        const int shift = max(0, __clz(THREADS - 1) - __clz(high - low));
-        bins[threadIdx.x] = 0;
-        __syncthreads();
-#pragma unroll 4
-        for (u32 at = threadIdx.x; at < length; at += THREADS)
-            if (low <= keys[at] && keys[at] <= high) atomicAdd(&bins[(high - keys[at]) >> shift], 1u);
-        __syncthreads();
-        u32 total;
-        const u32 count = bins[threadIdx.x], above = block_prefix(count, total);
-        if (above < wanted && wanted <= above + count)
-            chosen_bin = threadIdx.x, chosen_count = count, still_wanted = wanted - above;
-        __syncthreads();
-        wanted = still_wanted;
-        high -= chosen_bin << shift;
-        low = high - min(high - low, (1u << shift) - 1);
-        clean = chosen_count == wanted;
-        if (clean || low == high) return low;
+// Counts a new cell into its window, and voids the peaks there.
+__device__ inline void develop(const World& world, const Run& run, u32 cell) {
+    const u32 row = cell / world.columns, column = cell % world.columns;
+    const u32 left = column - min(column, 2u), width = min(column + 3, world.columns) - left;
+    for (u32 near = row - min(row, 2u); near < min(row + 3, world.rows); ++near) {
+        const u32 first = near * world.columns + left, last = first + width - 1;
+        u64 ones = 0x0101010101ull >> 8 * (5 - width);
+        if (near == row) ones += (u64)CLOSED << 8 * (column - left);
+        u64* words = (u64*)run.state + first / 8;
+        atomicAdd(words, ones << 8 * (first % 8));
+        if (last / 8 != first / 8) atomicAdd(words + 1, ones >> 8 * (8 - first % 8));
+        run.peaks[first / SEGMENT] = run.peaks[last / SEGMENT] = __uint_as_float(VOID_PEAK);
     }
 }
 
-// Writes the best `wanted` cells, or all that score if they are fewer, and counts them.
-__device__ inline u32 pick(const Run& run, u32 wanted, u32* picks) {
-    __shared__ u32 taken;
-    const float share = float(wanted) / PILOT_STRIDE;
-    const u32 rank = u32(share + 12 * sqrtf(share)) + 16;
-    u32 floor = LEAST_SCORE, stride = PILOT_STRIDE, listed, reached;
-    bool clean;
-    for (;; stride = 1) {
-        listed = score(run, floor, stride, reached);
-        if (stride == 1 && (reached >= wanted || floor == LEAST_SCORE)) break;
-        const bool can_guess = stride > 1 && reached > rank;
-        floor = can_guess ? find_cut(run.keys, listed, rank, floor, VOID_PEAK, clean) : LEAST_SCORE;
+// Develops a listed cell if it is above the cut. If it ties at the cut, it gets its next key.
+__device__ inline void take(const World& world, const Run& run, const Plan& plan, u32 at) {
+    const u32 key = run.keys[at], cell = run.cells[at];
+    if (key > plan.low - plan.is_clean) {
+        run.picks[atomicAdd(&run.progress->placed, 1u)] = cell;
+        const bool is_last_turn = plan.step + 1 == world.steps && plan.zone + 1 == world.zones;
+        if (!is_last_turn || plan.listed < plan.owed) develop(world, run, cell);
     }
-    wanted = min(wanted, reached);
-    if (threadIdx.x == 0) taken = 0;
-    __syncthreads();
+    if (plan.is_clean) return;
+    if (key != plan.low) run.keys[at] = 0;
+    else if (plan.tie_rule) run.keys[at] = cell + 1;
+    else run.keys[at] = philox(world.seed, cell, plan.step, run.number, plan.attempt).y | 1;
+}
 
-    for (u32 tie_rule = 0, left = wanted; left; ++tie_rule) {
-        const u32 cut = find_cut(run.keys, listed, left, tie_rule ? 1 : floor,
-                                 tie_rule ? ~0u : VOID_PEAK, clean);
-        for (u32 at = threadIdx.x; at - lane_index() < listed; at += THREADS) {
-            const u32 key = at < listed ? run.keys[at] : 0, cell = at < listed ? run.cells[at] : 0;
-            const bool chosen = key > cut - clean;
-            const u32 place = reserve(&taken, chosen);
-            if (chosen) picks[place] = cell;
-            if (key && !clean)
-                run.keys[at] = key != cut ? 0 : tie_rule ? cell + 1 : run.draw(cell).y | 1;
+// Each bin covers 2^this keys, from `high` down.
+__device__ inline int bin_shift(const Plan& plan) {
+    return max(0, __clz(BINS - 1) - __clz(plan.high - plan.low));
+}
+
+// The segments or listed cells that a phase goes through.
+__device__ inline u32 items_in(const World& world, const Plan& plan) {
+    if (plan.phase == START || plan.phase == NEW_STAGE) return world.segments;
+    if (plan.phase == NARROW || plan.phase == TAKE) return plan.listed;
+    if (plan.phase != SCORE) return 0;
+    const i64* span = world.zone_segments + 2 * plan.zone;
+    return (span[1] - span[0] + plan.stride - 1) / plan.stride;
+}
+
+// One block's share of a phase.
+__device__ inline void work(const World& world, const Run& run, const Plan& plan, u32 block,
+                            u32 blocks) {
+    __shared__ u32 bins[BINS];
+    const i64 items = items_in(world, plan), stride = blocks * THREADS;
+    const u32 first = block * THREADS + threadIdx.x;
+    if (block * THREADS >= items) return;
+    if (plan.phase == START) {
+        for (i64 at = first; at < items; at += stride) {
+            run.state[at] = world.state[at];
+            run.peaks[at] = world.peaks[at] * world.noise[LAST_NOISE];
         }
+    } else if (plan.phase == NEW_STAGE) {
+        for (i64 at = first; at < items; at += stride) run.peaks[at] = __uint_as_float(VOID_PEAK);
+    } else if (plan.phase == SCORE) {
+        const u32 start = world.zone_segments[2 * plan.zone];
+        u32 highest = 0;
+        for (i64 at = first; at < items; at += stride)
+            highest = max(highest, score(world, run, plan, start + at * plan.stride));
+        highest = warp_reduce(highest, Most());
+        if (lane_index() == 0 && highest) atomicMax(&run.progress->highest, highest);
+    } else if (plan.phase == NARROW) {
+        for (u32 bin = threadIdx.x; bin < BINS; bin += THREADS) bins[bin] = 0;
         __syncthreads();
-        left = wanted - taken;
+        const u32 low = plan.low, high = plan.high, shift = bin_shift(plan);
+        for (i64 at = first; at < items; at += stride)
+            if (const u32 key = run.keys[at]; low <= key && key <= high)
+                atomicAdd(&bins[(high - key) >> shift], 1u);
+        __syncthreads();
+        for (u32 bin = threadIdx.x; bin < BINS; bin += THREADS)
+            if (bins[bin]) atomicAdd(&run.progress->bins[bin], bins[bin]);
+    } else {
+        for (i64 at = first; at < items; at += stride) take(world, run, plan, at);
     }
-    return wanted;
 }
 
-// Counts new cells into their windows, and voids the peaks there.
-__device__ inline void develop(const Run& run, const u32* cells, u32 count) {
-    __syncthreads();
-    for (u32 at = threadIdx.x; at < count; at += THREADS) {
-        const int row = cells[at] / run.columns, column = cells[at] % run.columns;
-        const int left = max(column - 2, 0), width = min(column + 3, (int)run.columns) - left;
-        for (int near = max(row - 2, 0); near < min(row + 3, (int)run.rows); ++near) {
-            const u32 first = near * run.columns + left, last = first + width - 1;
-            u64 ones = 0x0101010101ull >> 8 * (5 - width);
-            if (near == row) ones += (u64)CLOSED << 8 * (column - left);
-            u64* words = (u64*)run.state + first / 8;
-            atomicAdd(words, ones << 8 * (first % 8));
-            if (last / 8 != first / 8) atomicAdd(words + 1, ones >> 8 * (8 - first % 8));
-            run.peaks[first / SEGMENT] = __uint_as_float(VOID_PEAK);
-            if (last / SEGMENT != first / SEGMENT) run.peaks[last / SEGMENT] = __uint_as_float(VOID_PEAK);
+// With a whole block: narrows the range to the bin that holds the key sought, and empties the bins.
+__device__ inline void choose_bin(u32* bins, Plan& plan) {
+    constexpr u32 EACH = BINS / THREADS;
+    const u32 rank = plan.rank, shift = bin_shift(plan), first = threadIdx.x * EACH;
+    u32 count = 0, total;
+    for (u32 bin = first; bin < first + EACH; ++bin) count += bins[bin];
+    u32 above = block_prefix(count, total);
+    for (u32 bin = first; bin < first + EACH; ++bin) {
+        if (above < rank && rank <= above + bins[bin]) {
+            plan.rank = rank - above;
+            plan.is_clean = plan.rank == bins[bin];
+            plan.high -= bin << shift;
+            plan.low = plan.high - min(plan.high - plan.low, (1u << shift) - 1);
         }
+        above += bins[bin], bins[bin] = 0;
+    }
+    __syncthreads();
+}
+
+__device__ inline void plan_score(Plan& plan, u32 floor, u32 stride) {
+    plan.phase = SCORE, plan.floor = floor, plan.stride = stride;
+}
+
+__device__ inline void plan_narrow(Plan& plan, u32 low, u32 high, u32 rank) {
+    plan.phase = NARROW, plan.low = low, plan.high = high, plan.rank = rank;
+}
+
+// Leaves what is still owed to the next step, and moves on to the next zone, step or run.
+__device__ inline void end_zone(const World& world, const Run& run, Plan& plan) {
+    const bool is_last_step = plan.step + 1 == world.steps;
+    if (!is_last_step) run.quotas[(plan.step + 1) * world.zones + plan.zone] += plan.owed;
+    plan.phase = NEW_ZONE;
+    if (++plan.zone < world.zones) return;
+    run.ends[plan.step++] = plan.placed;
+    plan.zone = 0;
+    if (is_last_step) plan.phase = START, ++plan.runs_done;
+    else if (world.stage_of_step[plan.step] != world.stage_of_step[plan.step - 1])
+        plan.phase = NEW_STAGE;
+}
+
+__device__ inline void plan_after_score(const World& world, const Run& run, Plan& plan) {
+    const u32 listed = plan.listed = atomicExch(&run.progress->listed, 0u);
+    const u32 highest = atomicExch(&run.progress->highest, 0u);
+    plan.tie_rule = 0;
+    if (plan.stride > 1) {
+        const float share = float(plan.owed) / PILOT_STRIDE;
+        const u32 rank = u32(share + 12 * sqrtf(share)) + 16;
+        if (listed > rank) plan_narrow(plan, plan.floor, highest, rank);
+        else plan_score(plan, LEAST_SCORE, 1);
+    } else if (listed > plan.owed) {
+        plan_narrow(plan, plan.floor, highest, plan.owed);
+    } else if (listed < plan.owed && plan.floor > LEAST_SCORE) {
+        plan_score(plan, LEAST_SCORE, 1);
+    } else if (listed) {
+        plan.phase = TAKE, plan.low = plan.floor, plan.is_clean = true;
+    } else {
+        end_zone(world, run, plan);
     }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, 1)
-grow(int rows, int columns, i64 segments, const uint4* start_state, const float* start_peaks,
-     const float* surfaces, const int* stage_of_step, const u16* zones, const i64* zone_segments,
-     int zone_count, const float* neighbourhood_weight, const float* noise, int parcel, u64 seed, int first_run,
-     int runs, int steps, i64* quotas, uint4* states, float* peaks, u32* lists, i64 list_length,
-     u32* picks, i64 most_picks, i64* ends) {
-    // In shared memory, the run's two dozen values cost no registers.
-    __shared__ Run run;
-    __shared__ float shared_neighbourhood_weight[CLOSED];
-    uint4* state = states + blockIdx.x * segments;
-    if (threadIdx.x < CLOSED) shared_neighbourhood_weight[threadIdx.x] = neighbourhood_weight[threadIdx.x];
-    if (threadIdx.x == 0) {
-        run.seed = seed, run.rows = rows, run.columns = columns, run.parcel = parcel;
-        run.neighbourhood_weight = shared_neighbourhood_weight, run.noise = noise, run.zones = zones;
-        run.state = (u32*)state, run.peaks = peaks + blockIdx.x * segments;
-        run.segments = lists + blockIdx.x * (segments + 2 * list_length);
-        run.cells = run.segments + segments, run.keys = run.cells + list_length;
+// With one thread, once all blocks have finished a phase.
+__device__ inline void plan_next(const World& world, const Run& run, Plan& plan) {
+    if (plan.phase == SCORE) return plan_after_score(world, run, plan);
+    if (plan.phase == NARROW) {
+        if (!plan.is_clean && plan.low < plan.high) return;
+        if (plan.stride > 1) plan_score(plan, plan.low, 1);
+        else plan.phase = TAKE;
+        return;
     }
-    for (int which = blockIdx.x; which < runs; which += gridDim.x) {
+    if (plan.phase == START) plan.step = plan.placed = run.progress->placed = 0;
+    if (plan.phase == TAKE) {
+        ++plan.tie_rule;
+        if (!plan.is_clean) return plan_narrow(plan, 1, ~0u, plan.rank);
+        const u32 taken = min(plan.listed, plan.owed);
+        plan.placed += taken, plan.owed -= taken, ++plan.attempt;
+    } else {
+        plan.owed = min(run.quotas[plan.step * world.zones + plan.zone], (i64)world.open_cells);
+        plan.attempt = 0;
+    }
+    if (plan.owed) plan_score(plan, LEAST_SCORE, PILOT_STRIDE);
+    else end_zone(world, run, plan);
+}
+
+// The blocks form `teams` of equal size. Team t makes runs t, t + teams, and so on, and then adds
+// one to `teams_done`. `progress`, `states`, `peaks` and `lists` have a row for each team.
+extern "C" __global__ void __launch_bounds__(THREADS)
+advance(u32 rows, u32 columns, u32 segments, u32 steps, u32 zones, u32 parcel, u32 open_cells,
+        u64 seed, const uint4* start_state, const float* start_peaks, const float* surfaces,
+        const float* weights, const float* noise, const int* stage_of_step, const u16* zone,
+        const i64* zone_segments, u32 first_run, u32 runs, u32 teams, u32* progress, uint4* states,
+        float* peaks, u32* lists, i64* quotas, u32* picks, i64 most_picks, i64* ends,
+        u32* teams_done) {
+    __shared__ Plan plan;
+    __shared__ bool is_last;
+    const World world = {rows, columns, segments, steps, zones, parcel, open_cells, seed,
+                         start_state, start_peaks, surfaces, weights, noise, stage_of_step,
+                         zone, zone_segments};
+    const i64 team = blockIdx.x % teams;
+    u32 block = blockIdx.x / teams, blocks = gridDim.x / teams;
+    Run run;
+    run.progress = (Progress*)(progress + team * PROGRESS_WORDS);
+    run.state = states + team * segments, run.peaks = peaks + team * segments;
+    run.cells = lists + 2 * team * open_cells, run.keys = run.cells + open_cells;
+    if (threadIdx.x == 0) plan = run.progress->plan;
+    __syncthreads();
+    if (plan.phase == FINISHED) return;
+
+    for (u32 phases = 1;; ++phases, block = 0, blocks = 1) {
+        const i64 row = team + (i64)plan.runs_done * teams;
+        run.number = first_run + row, run.picks = picks + row * most_picks;
+        run.quotas = quotas + row * steps * zones, run.ends = ends + row * steps;
+        work(world, run, plan, block, blocks);
+        // The fences let the last block see all that the others wrote.
         __syncthreads();
         if (threadIdx.x == 0) {
-            run.number = first_run + which;
-            run.parcels_above = run.number / FAMILY % max(parcel, 1);
-            run.parcels_left = run.number / FAMILY / max(parcel, 1) % max(parcel, 1);
+            __threadfence();
+            is_last = blocks == 1 || atomicAdd(&run.progress->blocks_done, 1u) == blocks - 1;
+            __threadfence();
         }
-#pragma unroll 4
-        for (u32 at = threadIdx.x; at < segments; at += THREADS) {
-            state[at] = start_state[at];
-            run.peaks[at] = start_peaks[at];
+        const bool narrows = plan.phase == NARROW;
+        __syncthreads();
+        if (!is_last) return;
+        if (narrows) choose_bin(run.progress->bins, plan);
+        if (threadIdx.x == 0) {
+            plan_next(world, run, plan);
+            if (team + (i64)plan.runs_done * teams >= runs)
+                plan.phase = FINISHED, atomicAdd(teams_done, 1u);
+            run.progress->plan = plan, run.progress->blocks_done = 0;
         }
-        u32* mine = picks + which * most_picks;
-        u32 placed = 0, developed = 0;
-        for (int step = 0; step < steps; ++step) {
-            __syncthreads();
-            if (step && stage_of_step[step] != stage_of_step[step - 1])
-                for (u32 at = threadIdx.x; at < segments; at += THREADS)
-                    run.peaks[at] = __uint_as_float(VOID_PEAK);
-            for (int zone = 0; zone < zone_count; ++zone) {
-                i64* quota = quotas + ((i64)which * steps + step) * zone_count + zone;
-                u32 wanted = min(*quota, list_length);
-                for (u32 attempt = 0; wanted; ++attempt) {
-                    // Done only when the next choice needs it, so the last step is spared.
-                    develop(run, mine + developed, placed - developed);
-                    developed = placed;
-                    if (threadIdx.x == 0) {
-                        run.step = step, run.attempt = attempt;
-                        run.zone = zone_count > 1 ? zone : -1;
-                        run.first_segment = zone_segments[2 * zone];
-                        run.last_segment = zone_segments[2 * zone + 1];
-                        run.surface = surfaces + stage_of_step[step] * segments * SEGMENT;
-                    }
-                    const u32 taken = pick(run, wanted, mine + placed);
-                    if (!taken) break;
-                    placed += taken, wanted -= taken;
-                }
-                if (threadIdx.x == 0 && step + 1 < steps) quota[zone_count] += wanted;
-            }
-            if (threadIdx.x == 0) ends[(i64)which * steps + step] = placed;
-        }
+        __syncthreads();
+        if (plan.phase == FINISHED || phases == MAX_PHASES || items_in(world, plan) > SMALL_PHASE)
+            return;
     }
 }
 
-// One block for each step of each run.
-extern "C" __global__ void tally(const u32* picks, i64 most_picks, const i64* ends, int steps,
-                                 u32* times, u32* step_sum) {
-    const u32 step = blockIdx.x % steps;
-    const u32* mine = picks + blockIdx.x / steps * most_picks;
-    for (i64 at = (step ? ends[blockIdx.x - 1] : 0) + threadIdx.x; at < ends[blockIdx.x];
-         at += blockDim.x) {
-        atomicAdd(&times[mine[at]], 1u);
-        if (step) atomicAdd(&step_sum[mine[at]], step);
-    }
+// Calls visit(run, step, cell) for every new cell. Each step of each run has as many blocks.
+template <class Visit>
+__device__ inline void for_each_pick(const u32* picks, i64 most_picks, const i64* ends, u32 runs,
+                                     u32 steps, Visit visit) {
+    const u32 blocks = gridDim.x / (runs * steps), slot = blockIdx.x / blocks;
+    const u32 run = slot / steps, step = slot % steps;
+    const i64 first = (step ? ends[slot - 1] : 0) + blockIdx.x % blocks * THREADS + threadIdx.x;
+    for (i64 at = first; at < ends[slot]; at += blocks * THREADS)
+        visit(run, step, picks[run * most_picks + at]);
+}
+
+extern "C" __global__ void tally(const u32* picks, i64 most_picks, const i64* ends, u32 runs,
+                                 u32 steps, u32* counts, u32* step_sum) {
+    for_each_pick(picks, most_picks, ends, runs, steps, [=](u32, u32 step, u32 cell) {
+        atomicAdd(&counts[cell], 1u);
+        if (step) atomicAdd(&step_sum[cell], step);
+    });
 }
 
 extern "C" __global__ void count_by_label(const u32* picks, i64 most_picks, const i64* ends,
-                                          int steps, const u8* labels, int label_bytes,
-                                          int label_count, u32* counts) {
-    const i64 step = blockIdx.x % steps, run = blockIdx.x / steps;
-    for (i64 at = (step ? ends[blockIdx.x - 1] : 0) + threadIdx.x; at < ends[blockIdx.x];
-         at += blockDim.x) {
-        const u32 cell = picks[run * most_picks + at];
-        const int label = label_bytes == 1 ? labels[cell] : ((const u16*)labels)[cell];
+                                          u32 runs, u32 steps, const u8* labels, u32 label_bytes,
+                                          u32 label_count, u32* counts) {
+    for_each_pick(picks, most_picks, ends, runs, steps, [=](i64 run, u32 step, u32 cell) {
+        const u32 label = label_bytes == 1 ? labels[cell] : ((const u16*)labels)[cell];
         if (label < label_count) atomicAdd(&counts[(run * label_count + label) * steps + step], 1u);
-    }
+    });
 }

@@ -24,15 +24,24 @@ _BATCH_SHARE_OF_MEMORY = 0.01
 
 @dataclass(frozen=True)
 class MooreRule:
-    """A cell scores P x Omega x gamma.
+    """How a cell is scored: suitability x neighbourhood weight x noise.
 
-    Omega = ((n + reach) / (24 + reach))^strength, with n urban cells among the 24 others of the
-    5 x 5 window, and gamma = 1 + (-ln r)^alpha, with r uniform over 4096 even steps of (0, 1).
-    The defaults are the published rule. With `reach` above 0, cells far from the city can develop.
+    The weight is ((n + reach) / (24 + reach))^strength, with n urban cells among the 24 others of
+    the 5 x 5 window. The noise is 1 + (-ln r)^alpha, with r uniform over 4096 even steps of (0, 1).
+    The defaults are the published rule.
 
-    r is drawn afresh for each cell and step. With `parcel` above 0, squares of that side share
-    one r for a whole run, so that chance makes patches and not specks. A parcel's r is then
-    spread evenly over the runs, so that a few runs give the probabilities of many.
+    Parameters
+    ----------
+    alpha : float, 0 to 10
+        Randomness. At 0, chance only breaks ties.
+    strength : float, 0 to 4
+        How much urban neighbours matter.
+    reach : float, 0 to 24
+        Above 0, cells with no urban neighbour can develop.
+    parcel : int, 0 to 1000
+        At 0, r is drawn afresh for each cell and step. Otherwise squares of this side, in cells,
+        share one r for a whole run, so that chance makes patches and not specks. These draws are
+        stratified across runs, so fewer runs give a stable result.
     """
 
     alpha: float = 0.1
@@ -46,13 +55,13 @@ class MooreRule:
                 raise InputError(f"{name} is {getattr(self, name)}; expected 0 to {most}.")
 
     def neighbourhood_weight(self) -> NDArray[np.float32]:
-        """Omega for each n."""
-        share = (np.arange(CLOSED) + self.reach) / (NEIGHBOURS + self.reach)
+        """The weight for each number of urban neighbours, from 0 to 24."""
+        share = (np.arange(NEIGHBOURS + 1) + self.reach) / (NEIGHBOURS + self.reach)
         table = np.maximum(share**self.strength, _LEAST_WEIGHT)
         return np.where(share > 0, table, 0).astype(np.float32)
 
     def noise(self) -> NDArray[np.float32]:
-        """Every value of gamma, rising."""
+        """Every value of the noise, rising."""
         r = (np.arange(2**NOISE_BITS, 0, -1) - 0.5) / 2**NOISE_BITS
         return (1 + (-np.log(r)) ** self.alpha).astype(np.float32)
 
@@ -60,9 +69,18 @@ class MooreRule:
 class MooreAutomaton:
     """A start map, ready to be grown under any suitability, rule and demand.
 
-    `urban` and `can_develop` are boolean grids. Cells off the grid count as not urban, and urban
-    cells stay urban. `zones`, a grid of whole numbers from 0, lets each zone have its own demand.
     One seed gives one result on any device, with any number of threads and any batch size.
+
+    Parameters
+    ----------
+    urban : boolean grid
+        The start map. Cells off the grid count as not urban, and urban cells stay urban.
+    can_develop : boolean grid
+        False on nodata and on excluded land.
+    zones : grid of whole numbers from 0 to 65,535, optional
+        Lets each zone have its own demand.
+    device : "auto", "cpu" or "cuda"
+        Where the work is done. Results lie where `urban` does.
     """
 
     def __init__(
@@ -80,12 +98,16 @@ class MooreAutomaton:
         self._state = self._flat(window_counts(urban, 2), CLOSED)
         self._state[: urban.size] += (~is_open).ravel() * np.uint8(CLOSED)
         self._zone = backend.xp.zeros(SEGMENT, np.uint16)
-        self._zone_segments = np.array([[0, self._length // SEGMENT]])
-        if zones is not None:
-            self._zone = self._flat(self._grid("zones", zones, np.uint16), 0)
-            self._zone_segments = _segments_of_zones(self._zone[: urban.size])
+        self._zone_segments = backend.asarray([[0, self._length // SEGMENT]], np.int64)
+        if zones is not None and urban.size:
+            zones = self._grid("zones", zones)
+            low, high = int(zones.min()), int(zones.max())
+            if low < 0 or high >= MAX_ZONES:
+                raise InputError(f"zones runs from {low} to {high}; expected 0 to {MAX_ZONES - 1}.")
+            self._zone = self._flat(zones.astype(np.uint16, copy=False), 0)
+            self._zone_segments = _segments_of_zones(self._zone[: urban.size], high + 1)
 
-    def _grid(self, name: str, grid: Array, dtype: type) -> Array:
+    def _grid(self, name: str, grid: Array, dtype: type | None = None) -> Array:
         grid = self._backend.asarray(grid, dtype)
         if grid.shape != self.shape:
             raise InputError(f"{name} has the shape {grid.shape}; expected {self.shape}, as urban.")
@@ -117,31 +139,34 @@ class MooreAutomaton:
         first_run: int = 0,
         stage_of_step: Array | None = None,
     ) -> Iterator[Growth]:
-        """Yield batches of runs, on the device.
-
-        `demand` is the cells to place in each step: (steps,), (steps, zones), or one of those for
-        each run as (runs, steps, zones). With `stage_of_step`, `suitability` is a list of grids.
-        """
+        """Yield batches of runs, on the automaton's device. The parameters are `simulate`'s."""
         backend, quotas = self._backend, self._quotas(demand, runs)
-        staged = stage_of_step is not None
+        grids, steps = [suitability] if stage_of_step is None else suitability, quotas.shape[1]
+        stages = np.zeros(steps, np.int32) if stage_of_step is None else to_host(stage_of_step)
+        if stages.shape != (steps,) or not np.isin(stages, range(len(grids))).all():
+            raise InputError(
+                f"stage_of_step is {stages}; expected a number from 0 to {len(grids) - 1} for each "
+                f"of {steps} steps."
+            )
+        weights = np.pad(rule.neighbourhood_weight(), (0, CLOSED - NEIGHBOURS - 1))
         world = MooreWorld(
             *self.shape,
-            self._state,
-            self._surfaces(suitability if staged else [suitability]),
-            backend.asarray(stage_of_step if staged else np.zeros(quotas.shape[1]), np.int32),
-            self._zone,
-            backend.asarray(self._zone_segments, np.int64),
-            backend.asarray(rule.neighbourhood_weight()),
-            backend.asarray(rule.noise()),
-            int(rule.parcel),
-            self._open_cells,
-            seed,
+            state=self._state,
+            surfaces=self._surfaces(grids),
+            stage_of_step=backend.asarray(stages, np.int32),
+            zone=self._zone,
+            zone_segments=self._zone_segments,
+            neighbourhood_weight=backend.asarray(weights),
+            noise=backend.asarray(rule.noise()),
+            parcel=int(rule.parcel),
+            open_cells=self._open_cells,
+            seed=int(seed) % 2**64,
         )
         run_bytes = 4 * int(quotas.sum(axis=(1, 2)).max()) + 1
         size = max(16, int(backend.free_bytes() * _BATCH_SHARE_OF_MEMORY) // run_bytes)
         with stage("Simulating", runs) as advance:
             for start in range(0, runs, size):
-                batch = backend.asarray(quotas[start : start + size])
+                batch = quotas[start : start + size]
                 yield backend.moore.grow(world, batch, first_run + start)
                 advance(len(batch))
 
@@ -155,6 +180,8 @@ class MooreAutomaton:
                 f"demand is {demand}; expected a whole number of cells, 0 or more, for each step"
                 + f" and each of {zones} zones." * (zones > 1)
             )
+        if quotas.shape[:-2] not in ((), (1,), (runs,)):
+            raise InputError(f"demand has the shape {demand.shape}, but runs is {runs}.")
         if quotas.shape[-2] > _MAX_STEPS:
             raise InputError(f"demand has {quotas.shape[-2]:,} steps; the limit is {_MAX_STEPS:,}.")
         quotas = np.minimum(quotas, self._open_cells).astype(np.int64)
@@ -173,7 +200,28 @@ class MooreAutomaton:
         keep: int = 0,
         reference: Reference | None = None,
     ) -> Ensemble:
-        """Sum `runs` runs, keeping the first `keep` whole. See `grow` for the rest."""
+        """Make many runs, and tally them.
+
+        Parameters
+        ----------
+        suitability : grid, or with `stage_of_step` a list of grids
+            A cell whose value is NaN, 0 or less never develops.
+        demand : (steps,), (steps, zones) or (runs, steps, zones) array
+            Cells to place in each step. What cannot be placed is owed to the next step.
+        rule : MooreRule
+        runs, seed, first_run : int
+            The runs are numbered from `first_run`. A run depends only on its number and the seed.
+        stage_of_step : (steps,) array, optional
+            Which grid of `suitability` each step uses.
+        keep : int
+            How many runs, the first ones, are saved whole.
+        reference : Reference, optional
+            What to count each run against.
+
+        Returns
+        -------
+        Ensemble
+        """
         options = {"runs": runs, "seed": seed, "first_run": first_run}
         batches = self.grow(suitability, demand, rule, stage_of_step=stage_of_step, **options)
         ensemble = tally(self._backend, self.shape, batches, keep=keep, reference=reference)
@@ -213,16 +261,13 @@ def reached(backend: Backend, times: Array, step_sum: Array) -> tuple[Integers, 
     return to_host(cells.astype(np.uint32)), to_host(times[cells]), to_host(step_sum[cells])
 
 
-def _segments_of_zones(zone: Array) -> Array:
+def _segments_of_zones(zone: Array, zones: int) -> Array:
     """For each zone of a flat grid, the segment of its first cell and the one after its last."""
     xp = backend_of(zone).xp
-    spans = xp.zeros((2, int(zone.max()) + 1 if len(zone) else 1), np.int64)
-    spans[0] = len(zone)
+    first, stop = xp.full(zones, len(zone), np.int64), xp.zeros(zones, np.int64)
     # A zone can begin or end only where the next cell differs, or at an end of the grid.
     edges = xp.flatnonzero(zone[1:] != zone[:-1])
-    grid_ends = xp.asarray([0, len(zone) - 1][: len(zone)], np.int64)
-    for cells in (edges, edges + 1, grid_ends):
-        xp.minimum.at(spans[0], zone[cells], cells // SEGMENT)
-        xp.maximum.at(spans[1], zone[cells], cells // SEGMENT + 1)
-    spans[0] = xp.minimum(spans[0], spans[1])
-    return spans.T
+    for cells in (edges, edges + 1, xp.arange(2) * (len(zone) - 1)):
+        xp.minimum.at(first, zone[cells], cells // SEGMENT)
+        xp.maximum.at(stop, zone[cells], cells // SEGMENT + 1)
+    return xp.stack([xp.minimum(first, stop), stop], axis=1)

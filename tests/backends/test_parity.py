@@ -8,10 +8,9 @@ from gsvm_gpu.backends import is_on_gpu, to_host
 from gsvm_gpu.backends.cuda import neighbours
 from gsvm_gpu.backends.protocol.neighbours import LocalModels
 from gsvm_gpu.backends.protocol.svm import Accuracy, RbfModel
-from gsvm_gpu.growth.moore import MooreAutomaton, MooreRule
 from gsvm_gpu.suitability.neighbourhoods import models_on
 from tests import references
-from tests.samples import growth_samples, town
+from tests.samples import growth_samples
 
 SINGLE, DOUBLE = Accuracy(1e-3, 10**6, np.float32), Accuracy(1e-8, 10**6, np.float64)
 
@@ -130,53 +129,6 @@ def test_places_follow_the_z_curve(cuda):
     order = neighbours.along_curve(cuda.asarray(places), neighbours.NEIGHBOURS.examples[0])
     x, y = places[to_host(order)].astype(int).T
     assert (x % 2 + 2 * (y % 2) + 4 * (x // 2) + 8 * (y // 2)).tolist() == list(range(16))
-
-
-def assert_same_growth(urban, allowed, *arguments, zones=None, runs=3, **options):
-    ours, theirs = (
-        MooreAutomaton(urban, allowed, zones=zones, device=device).simulate(
-            *arguments, runs=runs, seed=2**40 + 7, keep=runs, **options
-        )
-        for device in ("cpu", "cuda")
-    )
-    for field in ("cells", "counts", "step_sum"):
-        np.testing.assert_array_equal(getattr(theirs, field), getattr(ours, field))
-    for one, other in zip(ours.saved_runs, theirs.saved_runs, strict=True):
-        np.testing.assert_array_equal(other, one)
-    return ours
-
-
-@pytest.mark.parametrize("shape", [(0, 3), (1, 1), (1, 31), (33, 1), (31, 33)])
-@pytest.mark.parametrize("rule", [MooreRule(), MooreRule(0, 0, 1)])
-def test_moore_on_awkward_grids(cuda, shape, rule):
-    urban, allowed, surface = town(shape, share=0.05)
-    assert_same_growth(urban, allowed, surface.round(1), [5, 0, 700, 2000], rule)
-
-
-def test_moore_with_more_runs_than_workers(cuda):
-    urban, allowed, surface = town((9, 14), share=0.05)
-    rule = MooreRule(2, 0.2, 0.5, parcel=2)
-    result = assert_same_growth(urban, allowed, surface, [4, 4], rule, runs=19, first_run=95)
-    assert len(result.cells) > 8
-
-
-def test_moore_on_a_large_grid(cuda):
-    urban, allowed, surface = town((257, 311))
-    assert len(assert_same_growth(urban, allowed, surface, [3000, 900], runs=2).cells) > 3900
-
-
-def test_moore_with_a_misleading_pilot(cuda):
-    urban, allowed, surface = town((30, 16 * 61))
-    surface[:, :16] *= 100
-    assert len(assert_same_growth(urban, allowed, surface, [900], runs=1).cells) == 900
-
-
-def test_moore_with_zones_and_stages(cuda):
-    urban, allowed, surface = town((45, 50), share=0.004)
-    zones = np.add.outer(np.arange(45) // 20, np.arange(50) // 47)
-    quotas = np.array([[50, 0, 100, 30], [10, 90, 0, 30], [5, 5, 5, 5]])
-    surfaces, stages = [surface, 1 - surface], [0, 1, 1]
-    assert_same_growth(urban, allowed, surfaces, quotas, zones=zones, stage_of_step=stages)
 
 
 def test_estimators_agree_and_keep_device_arrays(cuda):

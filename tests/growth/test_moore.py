@@ -90,6 +90,20 @@ def test_zones_and_stages_follow_the_dense_rule():
     assert_follows_the_rule(urban, allowed, [surface, 1 - surface], quotas, MooreRule(), 1, zones)
 
 
+def test_runs_with_very_different_demands_follow_the_dense_rule():
+    """Each run starts from a guess that suited the one before."""
+    urban, allowed, surface = town((200, 210))
+    quotas = np.array([10, 4000, 300, 30_000, 1]).reshape(5, 1, 1)
+    with limit_threads(1):
+        found = MooreAutomaton(urban, allowed, device="cpu").simulate(
+            surface, quotas, runs=5, keep=5
+        )
+    for number, run in enumerate(found.saved_runs):
+        arguments = [surface], quotas[number], MooreRule(), 0, number
+        expected = references.dense_moore(urban, allowed, *arguments)
+        np.testing.assert_array_equal(step_grid(run, urban.shape), expected)
+
+
 def test_threads_and_batches_change_nothing():
     urban, allowed, surface = town((120, 90))
     automaton = MooreAutomaton(urban, allowed, device="cpu")
@@ -111,7 +125,7 @@ def test_later_families_shift_their_parcels():
     np.testing.assert_array_equal(step_grid(run, urban.shape), expected)
 
 
-def test_parcels_spread_their_luck_evenly_over_the_runs():
+def test_the_draws_of_parcels_are_stratified_across_runs():
     ones = np.ones((100, 100))
     automaton = MooreAutomaton(ones == 0, ones, device="cpu")
     fresh, even = (
@@ -147,5 +161,14 @@ def test_bad_input_is_named():
     for demand in ([-1], [1.5], 3):
         with pytest.raises(InputError, match="demand"):
             automaton.simulate(surface, demand)
+    for demand in ([np.nan], np.ones((3, 1, 1))):
+        with pytest.raises(InputError, match="demand"):
+            automaton.simulate(surface, demand, runs=2)
+    for stages in ([0], [0, 2], [0, -1]):
+        with pytest.raises(InputError, match="stage_of_step"):
+            automaton.simulate([surface, surface], [1, 1], stage_of_step=stages)
+    for zone in (-1, 2**16):
+        with pytest.raises(InputError, match=f"zones runs from {zone}"):
+            MooreAutomaton(urban, allowed, zones=np.full(urban.shape, zone), device="cpu")
     with pytest.raises(InputError, match="alpha is -1"):
         MooreRule(alpha=-1)

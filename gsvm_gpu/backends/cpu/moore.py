@@ -1,8 +1,9 @@
 """The Moore-24 automaton: the twin of kernels/moore.cu.
 
-Each segment of the grid keeps a `peak`, an upper bound on the scores in it. A step guesses the
-score that it will take, and reads only segments whose peak could reach it. A guess that proves too
-high is dropped and the step redone, so the guess changes the time and never the result.
+Each segment of the grid keeps a `peak`, an upper bound on the scores in it. A step guesses a
+`floor` under the scores that it will take, and reads only segments whose peak reaches it. The guess
+comes from an earlier run, or else from a pilot sample of segments. A guess that proves too high is
+dropped and the step redone, so the guess changes the time and never the result.
 """
 
 from itertools import groupby, pairwise
@@ -22,7 +23,6 @@ from gsvm_gpu.backends.protocol.moore import (
     CLOSED,
     FAMILY,
     GOLDEN_STEP,
-    LEAST_SCORE,
     NOISE_BITS,
     PILOT_STRIDE,
     SEGMENT,
@@ -33,13 +33,18 @@ from gsvm_gpu.backends.protocol.moore import (
 Words = NDArray[np.uint32]
 Floats = NDArray[np.float32]
 
+_LEAST_SCORE = np.finfo(np.float32).tiny
 _AHEAD = 24
 _BATCH = 1024
 
 
-class _Run(NamedTuple):
+class _Workspace(NamedTuple):
+    """The arrays of one run at a time."""
+
     state: NDArray[np.uint8]
     peaks: Floats
+    floors: Floats
+    """(steps, zones): what suited an earlier run, or 0."""
     segments: Words
     cells: Words
     """The candidates of the current attempt."""
@@ -56,8 +61,8 @@ class _Attempt(NamedTuple):
     number: int
 
 
-class _Luck(NamedTuple):
-    """Parcels have heavy-tailed noise, so only a glimpse of a cell's draw can rule the cell out."""
+class _Parcels(NamedTuple):
+    """Parcels have heavy-tailed noise, so only a look at a cell's draw can rule the cell out."""
 
     tops: NDArray[np.uint16]
     """The upper half of each cell's draw in the first run of a family. Empty with no parcels."""
@@ -65,16 +70,17 @@ class _Luck(NamedTuple):
     """The most noise that a draw with n leading ones can give, allowing for a carry."""
 
 
-def _empty_run(world: MooreWorld) -> _Run:
-    scores = np.empty(world.open_cells + LANES, np.float32)
-    return _Run(
-        simd.aligned_zeros(len(world.state), np.uint8),
-        simd.aligned_zeros(len(world.state) // SEGMENT + LANES, np.float32),
-        np.empty(len(world.state) // SEGMENT + LANES, np.uint32),
-        np.empty(len(scores), np.uint32),
-        scores,
-        scores.view(np.uint32),
-        np.empty(_BATCH, np.uint32),
+def _workspace(world: MooreWorld, steps: int) -> _Workspace:
+    scores, segments = np.empty(world.open_cells + LANES, np.float32), len(world.state) // SEGMENT
+    return _Workspace(
+        state=simd.aligned_zeros(len(world.state), np.uint8),
+        peaks=simd.aligned_zeros(segments + LANES, np.float32),
+        floors=np.zeros((steps, len(world.zone_segments)), np.float32),
+        segments=np.empty(segments + LANES, np.uint32),
+        cells=np.empty(len(scores), np.uint32),
+        scores=scores,
+        keys=scores.view(np.uint32),
+        draws=np.empty(_BATCH, np.uint32),
     )
 
 
@@ -84,108 +90,150 @@ def grow(world: MooreWorld, quotas: NDArray[np.int64], first_run: int) -> Growth
     growth = Growth(np.empty((runs, most + LANES), np.uint32), np.empty((runs, steps), np.int64))
     if not growth.ends.size:
         return growth
-    first = _empty_run(world)
-    _find_peaks(world, first.peaks)
-    peaks = first.peaks.copy()
-    spare: SimpleQueue[_Run] = SimpleQueue()
+    peaks = np.empty(len(world.state) // SEGMENT, np.float32)
+    for_spans(_find_peaks, len(peaks), world, peaks)
+    spare: SimpleQueue[_Workspace] = SimpleQueue()
     # A run's grids take up to 2 bytes a cell, which many cores could multiply past the memory.
     workers = min(runs, thread_count(), max(1, free_bytes() // 2 // (2 * len(world.state))))
-    for worker in range(workers):
-        spare.put(_empty_run(world) if worker else first)
+    for _ in range(workers):
+        spare.put(_workspace(world, steps))
 
-    def simulate(number: int) -> None:
-        run, which = spare.get(), number - first_run
+    def simulate(run: int) -> None:
+        work, row, own = spare.get(), run - first_run, parcels[run // FAMILY]
         try:
-            run.state[:], run.peaks[:] = world.state, peaks
-            picks, ends = growth.cells[which], growth.ends[which]
-            _simulate(world, run, luck[number // FAMILY], number, quotas[which].copy(), picks, ends)
+            work.state[:] = world.state
+            _set_peaks(world, own, run, peaks, work.peaks)
+            _run(world, work, own, run, quotas[row].copy(), growth.cells[row], growth.ends[row])
         finally:
-            spare.put(run)
+            spare.put(work)
 
     # Enough families at once to keep the threads busy, but no more: each takes 2 bytes a cell.
     together = FAMILY * (1 + thread_count() // 4) if world.parcel else first_run + runs
     for _, group in groupby(range(first_run, first_run + runs), lambda run: run // together):
         numbers = list(group)
-        luck = {family: _luck(world, family) for family in {run // FAMILY for run in numbers}}
+        parcels = {family: _parcels(world, family) for family in {run // FAMILY for run in numbers}}
         map_threads(simulate, numbers, workers)
-        luck.clear()
+        parcels.clear()
     return growth
 
 
-def _luck(world: MooreWorld, family: int) -> _Luck:
-    tops = np.empty(len(world.state) if world.parcel else 0, np.uint16)
-    for_spans(_fill_tops, len(tops), world, _Attempt(family * FAMILY, 0, 0, 0), tops)
+def _parcels(world: MooreWorld, family: int) -> _Parcels:
+    tops = simd.aligned_zeros(len(world.state) if world.parcel else 0, np.uint16)
+    if world.parcel:
+        for_spans(_fill_tops, world.rows, world, family, tops)
     highest = np.minimum(2**16 - (2**15 >> np.arange(LANES)), 2**16 - 1)
-    return _Luck(tops, world.noise[highest >> 16 - NOISE_BITS])
+    return _Parcels(tops, world.noise[highest >> 16 - NOISE_BITS])
 
 
 @compiled
 def _fill_tops(
-    start: int, stop: int, world: MooreWorld, attempt: _Attempt, tops: NDArray[np.uint16]
+    start: int, stop: int, world: MooreWorld, family: int, tops: NDArray[np.uint16]
 ) -> None:
-    cells, draws = np.empty(_BATCH, np.uint32), np.empty(_BATCH, np.uint32)
-    for first in range(start, stop, _BATCH):
-        for at in range(_BATCH):
-            cells[at] = first + at
-        _draw(world, cells, attempt, draws)
-        part = tops[first : min(first + _BATCH, stop)]
-        for at in range(len(part)):
-            part[at] = draws[at] >> 16
+    side, columns = world.parcel, world.columns
+    parcel_of = ((np.arange(columns) + family // side % side) // side).astype(np.uint32)
+    draws, line = np.empty(columns // side + 2, np.uint16), np.empty(columns, np.uint16)
+    for row in range(start, stop):
+        down, within = divmod(row + family % side, side)
+        if row == start or not within:
+            for across in range(len(draws)):
+                draws[across] = philox(world.seed, down, across, family, 2**32 - 1)[0] >> 16
+            for column in range(columns):
+                line[column] = draws[parcel_of[column]]
+        target = tops[row * columns : (row + 1) * columns]
+        for column in range(columns):
+            target[column] = line[column]
+
+
+@inlined
+def _shortfalls(parcels: _Parcels, run: int, first: int) -> simd.Vector:
+    """How far the upper halves of a segment's draws lie under 2^16 - 1, or one more than that."""
+    return ~(run % FAMILY * GOLDEN_STEP >> 16) - load(parcels.tops, first)
 
 
 @inlined
 def _bases(world: MooreWorld, state: NDArray[np.uint8], stage: int, first: int) -> simd.Vector:
-    """P x neighbourhood_weight over the segment that starts at cell `first`."""
-    counts = load(state, first)
+    """The scores before noise in the segment that starts at cell `first`."""
+    counts = simd.minimum(load(state, first), CLOSED - 1)
     few, many = load(world.neighbourhood_weight, 0), load(world.neighbourhood_weight, LANES)
-    weight = where(counts < LANES, simd.look_up(few, counts), simd.look_up(many, counts))
-    return where(counts < CLOSED, load(world.surfaces, stage * len(state) + first) * weight, 0)
+    weights = where(counts < LANES, simd.look_up(few, counts), simd.look_up(many, counts))
+    return load(world.surfaces, stage * len(state) + first) * weights
 
 
 @compiled
-def _find_peaks(world: MooreWorld, peaks: Floats) -> None:
-    for segment in range(len(world.state) // SEGMENT):
-        bases = _bases(world, world.state, 0, segment * SEGMENT)
-        peaks[segment] = simd.largest(bases) * world.noise[-1]
+def _find_peaks(start: int, stop: int, world: MooreWorld, peaks: Floats) -> None:
+    """The peaks before noise, which all runs share."""
+    for segment in range(start, stop):
+        bases = _bases(world, world.state, world.stage_of_step[0], segment * SEGMENT)
+        peaks[segment] = simd.largest(bases)
+
+
+@compiled
+def _set_peaks(
+    world: MooreWorld, parcels: _Parcels, run: int, shared: Floats, peaks: Floats
+) -> None:
+    if not world.parcel:
+        for segment in range(len(shared)):
+            peaks[segment] = shared[segment] * world.noise[-1]
+        return
+    for segment in range(len(shared)):
+        shortfall: Any = simd.smallest(_shortfalls(parcels, run, segment * SEGMENT))
+        top = min(2**16 - shortfall, 2**16 - 1)
+        peaks[segment] = shared[segment] * item(world.noise, top >> 16 - NOISE_BITS)
+
+
+@inlined
+def _list_segments(
+    world: MooreWorld, work: _Workspace, zone: int, floor: np.float32, is_pilot: bool
+) -> int:
+    """List the zone's segments whose peak reaches `floor`, and count them."""
+    start, stop, count = world.zone_segments[zone, 0], world.zone_segments[zone, 1], 0
+    if is_pilot:
+        for segment in range(start, stop, PILOT_STRIDE):
+            work.segments[count] = segment
+            count += work.peaks[segment] >= floor
+        return count
+    for group in range(start, stop, LANES):
+        in_reach = load(work.peaks, group) >= floor
+        simd.store_packed_loosely(work.segments, count, (simd.counting(group), in_reach))
+        count += simd.count(in_reach)
+    return count
 
 
 @inlined
 def _score(
-    world: MooreWorld, run: _Run, luck: _Luck, attempt: _Attempt, floor: np.float32, stride: int
+    world: MooreWorld,
+    work: _Workspace,
+    parcels: _Parcels,
+    attempt: _Attempt,
+    floor: np.float32,
+    segments: int,
 ) -> int:
-    """List the zone's cells that score `floor` or more, in every `stride`th segment."""
-    start, stop = world.zone_segments[attempt.zone, 0], world.zone_segments[attempt.zone, 1]
-    stage, shift = world.stage_of_step[attempt.step], attempt.run % FAMILY * GOLDEN_STEP >> 16
-    lanes, zoned = 1 if stride > 1 else LANES, len(world.zone_segments) > 1
-    live = listed = kept = 0
-    for group in range(start, stop, max(stride, LANES)):
-        in_reach = load(run.peaks, group) >= floor
-        in_reach &= simd.counting(0) < min(lanes, stop - group)
-        simd.store_packed_loosely(run.segments, live, (simd.counting(group), in_reach))
-        live += simd.count(in_reach)
-    for at in range(live):
-        coming = item(run.segments, min(at + _AHEAD, live - 1)) * SEGMENT
-        simd.prefetch(run.state, coming)
-        simd.prefetch(world.surfaces, stage * len(run.state) + coming)
-        segment = item(run.segments, at)
-        first = segment * SEGMENT
-        bases = _bases(world, run.state, stage, first)
-        noise = simd.filled(world.noise, world.noise[-1])
-        if world.parcel:
-            simd.prefetch(luck.tops, coming)
-            ones = simd.leading_zeros((~shift - load(luck.tops, first)) | 1)
-            noise = simd.look_up(load(luck.ceilings, 0), ones)
-        run.peaks[segment] = simd.largest(bases * noise)
-        hopeful = bases * noise >= floor
-        if zoned:
-            hopeful &= load(world.zone, first) == attempt.zone
-        simd.store_packed_loosely(run.cells, listed, (simd.counting(first), hopeful))
-        simd.store_packed_loosely(run.scores, listed, (bases, hopeful))
-        listed += simd.count(hopeful)
+    """List the zone's cells that score `floor` or more in the listed segments, and count them."""
+    stage, zoned = world.stage_of_step[attempt.step], len(world.zone_segments) > 1
+    most_noise, at, kept = simd.filled(world.noise, world.noise[-1]), 0, 0
+    while at < segments:
         # In small batches, so that the lists stay in the cache and hold little but survivors.
-        if listed - kept > _BATCH - LANES or at == live - 1:
-            listed = kept = _disturb(world, run, attempt, floor, kept, listed)
-    store(run.keys, kept, 0)
+        listed = kept
+        while at < segments and listed - kept <= _BATCH - LANES:
+            coming = item(work.segments, min(at + _AHEAD, segments - 1)) * SEGMENT
+            simd.prefetch(work.state, coming)
+            simd.prefetch(world.surfaces, stage * len(work.state) + coming)
+            segment, at = item(work.segments, at), at + 1
+            first, noise = segment * SEGMENT, most_noise
+            if world.parcel:
+                simd.prefetch(parcels.tops, coming)
+                ones = simd.leading_zeros(_shortfalls(parcels, attempt.run, first) | 1)
+                noise = simd.look_up(load(parcels.ceilings, 0), ones)
+            bases = _bases(world, work.state, stage, first)
+            work.peaks[segment] = simd.largest(bases * noise)
+            hopeful = bases * noise >= floor
+            if zoned:
+                hopeful &= load(world.zone, first) == attempt.zone
+            simd.store_packed_loosely(work.cells, listed, (simd.counting(first), hopeful))
+            simd.store_packed_loosely(work.scores, listed, (bases, hopeful))
+            listed += simd.count(hopeful)
+        kept = _apply_noise(world, work, attempt, floor, kept, listed)
+    store(work.keys, kept, 0)
     return kept
 
 
@@ -209,16 +257,16 @@ def _draw(world: MooreWorld, cells: Words, attempt: _Attempt, draws: Words) -> N
 
 
 @inlined
-def _disturb(
-    world: MooreWorld, run: _Run, attempt: _Attempt, floor: np.float32, start: int, stop: int
+def _apply_noise(
+    world: MooreWorld, work: _Workspace, attempt: _Attempt, floor: np.float32, start: int, stop: int
 ) -> int:
     """Multiply these scores by their noise, keep those that reach `floor`, and give their end."""
-    _draw(world, run.cells[start:stop], attempt, run.draws)
+    _draw(world, work.cells[start:stop], attempt, work.draws)
     kept = start
     for at in range(start, stop):
-        cell, draw = item(run.cells, at), item(run.draws, at - start)
-        score = item(run.scores, at) * item(world.noise, draw >> 32 - NOISE_BITS)
-        run.cells[np.uint64(kept)], run.scores[np.uint64(kept)] = cell, score
+        cell, draw = item(work.cells, at), item(work.draws, at - start)
+        score = item(work.scores, at) * item(world.noise, draw >> 32 - NOISE_BITS)
+        work.cells[np.uint64(kept)], work.scores[np.uint64(kept)] = cell, score
         kept += score >= floor
     return kept
 
@@ -245,77 +293,98 @@ def _cut(keys: Words, length: int, wanted: int) -> tuple[int, bool]:
 
 
 @inlined
-def _pick(
-    world: MooreWorld, run: _Run, luck: _Luck, attempt: _Attempt, wanted: int, picks: Words
-) -> int:
-    """Write the best `wanted` cells, or all that score if they are fewer, and count them."""
-    floor = np.float32(LEAST_SCORE)
-    share = wanted / PILOT_STRIDE
-    rank = int(share + 12 * np.sqrt(share)) + 16
-    sampled = _score(world, run, luck, attempt, floor, PILOT_STRIDE)
-    listed = 0
-    if sampled > rank:
-        run.keys[0] = _cut(run.keys, sampled, rank)[0]
-        listed = _score(world, run, luck, attempt, max(run.scores[0], floor), 1)
-    if listed < wanted:
-        listed = _score(world, run, luck, attempt, floor, 1)
+def _floor_at_rank(work: _Workspace, listed: int, rank: int, floor: np.float32) -> np.float32:
+    """A score that `rank` of the listed cells reach, or `floor` if no more than that are listed."""
+    if listed <= rank:
+        return floor
+    return max(np.uint32(_cut(work.keys, listed, rank)[0]).view(np.float32), floor)
 
+
+@inlined
+def _list_candidates(
+    world: MooreWorld,
+    work: _Workspace,
+    parcels: _Parcels,
+    attempt: _Attempt,
+    wanted: int,
+    placed: int,
+) -> int:
+    """List at least the best `wanted` cells, or all that score, and count them."""
+    floor = work.floors[attempt.step, attempt.zone]
+    is_pilot = had_pilot = floor == 0
+    while True:
+        floor = _LEAST_SCORE if is_pilot else floor
+        segments = _list_segments(world, work, attempt.zone, floor, is_pilot)
+        listed = _score(world, work, parcels, attempt, floor, segments)
+        if is_pilot:
+            share = wanted / PILOT_STRIDE
+            floor = _floor_at_rank(work, listed, int(share + 12 * np.sqrt(share)) + 16, floor)
+        elif listed >= wanted or floor == _LEAST_SCORE:
+            break
+        else:
+            floor = _LEAST_SCORE
+        is_pilot, had_pilot = not had_pilot, True
+    if had_pilot and not attempt.number:
+        # Runs differ by about the square root of their growth, counted in parcels.
+        margin = 6 * max(world.parcel, 1) * np.sqrt(placed + wanted)
+        floor = _floor_at_rank(work, listed, wanted + int(margin), floor)
+        work.floors[attempt.step, attempt.zone] = floor
+    return listed
+
+
+@inlined
+def _take_best(
+    world: MooreWorld, work: _Workspace, attempt: _Attempt, listed: int, wanted: int, picks: Words
+) -> int:
+    """Write the best `wanted` of the listed cells, or all if they are fewer, and count them."""
     taken = 0
     for tie_rule in range(3):
-        cut, clean = _cut(run.keys, listed, wanted - taken)
+        cut, clean = _cut(work.keys, listed, wanted - taken)
         for at in range(0, listed, LANES):
-            chosen = load(run.keys, at) > cut - clean
-            simd.store_packed_loosely(picks, taken, (load(run.cells, at), chosen))
+            chosen = load(work.keys, at) > cut - clean
+            simd.store_packed_loosely(picks, taken, (load(work.cells, at), chosen))
             taken += simd.count(chosen)
         if clean:
             break
         tied = 0
         for at in range(listed):
-            if run.keys[at] == cut:
-                cell = run.cells[tied] = run.cells[at]
+            if work.keys[at] == cut:
+                cell = work.cells[tied] = work.cells[at]
                 draw = philox(world.seed, cell, attempt.step, attempt.run, attempt.number)[1]
-                run.keys[tied] = cell + 1 if tie_rule else draw | 1
+                work.keys[tied] = cell + 1 if tie_rule else draw | 1
                 tied += 1
         listed = tied
-        store(run.keys, listed, 0)
+        store(work.keys, listed, 0)
     return taken
 
 
 @inlined
-def _develop(world: MooreWorld, run: _Run, cells: Words) -> None:
+def _develop(world: MooreWorld, work: _Workspace, cells: Words) -> None:
     """Count new cells into their windows, and void the peaks there."""
-    columns, at = world.columns, 0
-    none, one = simd.filled(run.state, 0), simd.filled(run.state, 1)
-    while at < len(cells):
-        simd.prefetch(run.state, item(cells, min(at + _AHEAD, len(cells) - 1)) + 2 * columns)
+    columns, lane = world.columns, simd.counting(0)
+    none, one = simd.filled(work.state, 0), simd.filled(work.state, 1)
+    for at in range(len(cells)):
+        simd.prefetch(work.state, item(cells, min(at + _AHEAD, len(cells) - 1)) + 2 * columns)
         row: Any = np.int64(item(cells, at) // np.uint32(columns))
-        left = max(item(cells, at) - row * columns - 2, 0)
-        corner, width = row * columns + left, min(LANES, columns - left)
-        # Cells come mostly in raster order, so one vector often holds the windows of several.
-        windows = closing = none
-        place = item(cells, at) - corner
-        first_place, last_place = place, min(LANES - 3, width - 1)
-        while first_place <= place <= last_place:
-            lane = simd.counting(-place)
-            windows += where((lane >= -2) & (lane <= 2), one, none)
-            closing += where(lane == 0, CLOSED, none)
-            reach, at = min(place + 2, width - 1), at + 1
-            first_place = place
-            place = item(cells, at) - corner if at < len(cells) else -1
-        windows = where(simd.counting(0) < width, windows, none)
-        for near in range(max(-2, -row), min(3, world.rows - row)):
-            first = np.uint64(corner + near * columns)
-            store(run.state, first, load(run.state, first) + windows + (none if near else closing))
-            run.peaks[first // np.uint64(SEGMENT)] = np.inf
-            run.peaks[(first + np.uint64(reach)) // np.uint64(SEGMENT)] = np.inf
+        column = item(cells, at) - row * columns
+        left = max(column - 2, 0)
+        width = min(column + 3, columns) - left
+        window = where(lane < width, one, none)
+        for near in range(max(row - 2, 0), min(row + 3, world.rows)):
+            first = np.uint64(near * columns + left)
+            store(work.state, first, load(work.state, first) + window)
+            work.peaks[first // np.uint64(SEGMENT)] = np.inf
+            work.peaks[(first + np.uint64(4)) // np.uint64(SEGMENT)] = np.inf
+    for cell in cells:
+        work.state[cell] |= CLOSED
 
 
 @compiled
-def _simulate(
+def _run(
     world: MooreWorld,
-    run: _Run,
-    luck: _Luck,
-    number: int,
+    work: _Workspace,
+    parcels: _Parcels,
+    run: int,
     quotas: NDArray[np.int64],
     picks: Words,
     ends: NDArray[np.int64],
@@ -324,43 +393,44 @@ def _simulate(
     placed = developed = 0
     for step in range(steps):
         if step and world.stage_of_step[step] != world.stage_of_step[step - 1]:
-            run.peaks[:] = np.inf
+            work.peaks[:-LANES] = np.inf
         for zone in range(zones):
             wanted, attempts = quotas[step, zone], 0
             while wanted:
                 # Done only when the next choice needs it, so the last step is spared.
-                _develop(world, run, picks[developed:placed])
+                _develop(world, work, picks[developed:placed])
                 developed = placed
-                attempt = _Attempt(number, step, zone, attempts)
-                taken = _pick(world, run, luck, attempt, wanted, picks[placed:])
-                if not taken:
+                attempt = _Attempt(run, step, zone, attempts)
+                listed = _list_candidates(world, work, parcels, attempt, wanted, placed)
+                if not listed:
                     break
+                taken = _take_best(world, work, attempt, listed, wanted, picks[placed:])
                 placed, wanted, attempts = placed + taken, wanted - taken, attempts + 1
             if step + 1 < steps:
                 quotas[step + 1, zone] += wanted
         ends[step] = placed
 
 
-def tally(growth: Growth, times: Words, step_sum: Words) -> None:
+def tally(growth: Growth, counts: Words, step_sum: Words) -> None:
     # Each thread owns a band of the grid, placed where one run's cells divide evenly.
     sample = np.sort(growth.cells[0, : growth.ends[0].max(initial=0) : 64])
     bands = np.array_split(sample, thread_count())[1:]
-    edges = [0, *(int(band[0]) for band in bands if len(band)), len(times)]
-    map_threads(lambda band: _tally(*growth, *band, times, step_sum), pairwise(edges))
+    edges = [0, *(int(band[0]) for band in bands if len(band)), len(counts)]
+    map_threads(lambda band: _tally(*growth, *band, counts, step_sum), pairwise(edges))
 
 
 @compiled
 def _tally(
-    cells: Words, ends: NDArray[np.int64], start: int, stop: int, times: Words, step_sum: Words
+    cells: Words, ends: NDArray[np.int64], start: int, stop: int, counts: Words, step_sum: Words
 ) -> None:
     for run in range(len(ends)):
         for step in range(ends.shape[1]):
             picks = cells[run, ends[run, step - 1] if step else 0 : ends[run, step]]
-            _tally_step(picks, step, start, stop, times, step_sum)
+            _tally_step(picks, step, start, stop, counts, step_sum)
 
 
 @inlined
-def _tally_step(picks: Words, step: int, start: int, stop: int, times: Words, sums: Words) -> None:
+def _tally_step(picks: Words, step: int, start: int, stop: int, counts: Words, sums: Words) -> None:
     whole = len(picks) - len(picks) % LANES
     for first in range(0, len(picks), LANES):
         if first < whole:  # Most vectors lie wholly in other threads' bands.
@@ -370,7 +440,7 @@ def _tally_step(picks: Words, step: int, start: int, stop: int, times: Words, su
         for at in range(first, min(first + LANES, len(picks))):
             cell = item(picks, at)
             if start <= cell < stop:
-                times[cell] += 1
+                counts[cell] += 1
                 sums[cell] += step
 
 

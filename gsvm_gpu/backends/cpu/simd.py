@@ -257,7 +257,8 @@ def _reduction(of_floats: str, of_integers: str) -> Any:
     def reduce(call: _Call, value: Any) -> Any:
         lane = value.type.element
         if not _is_float(call.types[0]):
-            return call.llvm(f"vector.reduce.{of_integers}.{{}}", lane, value)
+            name = of_integers.format("s" if call.types[0].dtype.signed else "u")
+            return call.llvm(f"vector.reduce.{name}.{{}}", lane, value)
         start = [lane(-0.0)] if of_floats == "fadd" else []
         name = f"vector.reduce.{of_floats}.{{}}"
         return call.llvm(name, lane, *start, value, fastmath=("reassoc", "nnan", "nsz"))
@@ -266,8 +267,8 @@ def _reduction(of_floats: str, of_integers: str) -> Any:
 
 
 total = _reduction("fadd", "add")
-largest = _reduction("fmax", "smax")
-smallest = _reduction("fmin", "smin")
+largest = _reduction("fmax", "{}max")
+smallest = _reduction("fmin", "{}min")
 
 
 def _compare(call: _Call, symbol: str, a: Any, b: Any) -> tuple[Any, Any, Any]:

@@ -1,6 +1,9 @@
 """Launchers for the Moore automaton."""
 
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 
 from gsvm_gpu.backends import Array
 from gsvm_gpu.backends.cuda import device, runtime
@@ -16,82 +19,90 @@ from gsvm_gpu.backends.protocol.moore import (
     MooreWorld,
 )
 
-_SMALL_GRID = 2**16
+_THREADS, _BINS = 256, 2048
+_PROGRESS_WORDS = _BINS + 32
+_DEFINES: Defines = {
+    "THREADS": _THREADS,
+    "BINS": _BINS,
+    "PROGRESS_WORDS": _PROGRESS_WORDS,
+    "SEGMENT": SEGMENT,
+    "CLOSED": CLOSED,
+    "NOISE_BITS": NOISE_BITS,
+    "PILOT_STRIDE": PILOT_STRIDE,
+    "FAMILY": FAMILY,
+    "GOLDEN_STEP": f"{GOLDEN_STEP}u",
+}
+MOORE = Program(("philox.cuh", "moore.cu"), exact=True, examples=[_DEFINES])
+
+# A step takes about this many launches. The host asks whether all runs are done only after a burst.
+_LAUNCHES_PER_STEP = 8
+_LONGEST_BURST = 1024
 
 
-def _shape(cells: int) -> Defines:
-    return {
-        "THREADS": 128 if cells < _SMALL_GRID else 1024,
-        "SEGMENT": SEGMENT,
-        "CLOSED": CLOSED,
-        "NOISE_BITS": NOISE_BITS,
-        "PILOT_STRIDE": PILOT_STRIDE,
-        "FAMILY": FAMILY,
-        "GOLDEN_STEP": f"{GOLDEN_STEP}u",
-    }
+def _kernel(name: str) -> Any:
+    return MOORE.kernel(name, **_DEFINES)
 
 
-MOORE = Program(("philox.cuh", "moore.cu"), exact=True, examples=[_shape(0), _shape(_SMALL_GRID)])
+def _blocks_that_fill_the_gpu() -> int:
+    """1024 threads for each multiprocessor, which is what its registers hold."""
+    return runtime.multiprocessors() * 1024 // _THREADS
 
 
-def grow(world: MooreWorld, quotas: Array, first_run: int) -> Growth:
+def grow(world: MooreWorld, quotas: NDArray[np.int64], first_run: int) -> Growth:
     cp, (runs, steps, zones) = runtime.cupy(), quotas.shape
-    most = min(int(quotas.sum(axis=(1, 2)).max()), world.open_cells) if quotas.size else 0
+    most = min(int(quotas.sum(axis=(1, 2)).max(initial=0)), world.open_cells)
     growth = Growth(cp.empty((runs, most), np.uint32), cp.empty((runs, steps), np.int64))
     if not growth.ends.size:
         return growth
-    shape, segments = _shape(len(world.state)), len(world.state) // SEGMENT
-    peaks = cp.empty(segments, np.float32)
-    launch(
-        MOORE.kernel("find_peaks", **shape),
-        blocks_for(segments * SEGMENT // 4, 256),
-        256,
-        *(
-            world.surfaces,
-            world.state.view(np.uint32),
-            world.neighbourhood_weight,
-            np.int64(segments),
-            peaks,
-        ),
+    segments, weights = len(world.state) // SEGMENT, world.neighbourhood_weight
+    peaks, blocks_a_grid = cp.empty(segments, np.float32), blocks_for(segments, _THREADS)
+    start = world.surfaces, world.stage_of_step, world.state, weights, np.uint32(segments), peaks
+    launch(_kernel("find_peaks"), blocks_a_grid, _THREADS, *start)
+
+    # A team of blocks makes one run at a time, and the teams share the work evenly.
+    team_bytes = segments * (SEGMENT + 4) + 8 * world.open_cells + 4 * _PROGRESS_WORDS
+    blocks = _blocks_that_fill_the_gpu()
+    most_teams = max(1, min(blocks, device.free_bytes() // 2 // team_bytes))
+    teams = blocks_for(runs, blocks_for(runs, most_teams))
+    blocks = teams * min(blocks // teams, blocks_a_grid)
+    teams_done = cp.zeros(1, np.uint32)
+    sizes = world.rows, world.columns, segments, steps, zones, world.parcel, world.open_cells
+    arguments = (
+        *map(np.uint32, sizes),
+        *(np.uint64(world.seed), world.state, peaks, world.surfaces, weights, world.noise),
+        *(world.stage_of_step, world.zone, world.zone_segments),
+        *map(np.uint32, (first_run, runs, teams)),
+        cp.zeros((teams, _PROGRESS_WORDS), np.uint32),
+        cp.empty((teams, len(world.state)), np.uint8),
+        cp.empty((teams, segments), np.float32),
+        cp.empty((teams, 2, world.open_cells), np.uint32),
+        *(device.receive(quotas), growth.cells, np.int64(most), growth.ends, teams_done),
     )
-    worker_bytes = segments * (SEGMENT + 8) + 8 * world.open_cells
-    threads = int(shape["THREADS"])
-    at_once = runtime.attribute("MultiProcessorCount") * (1024 // threads)
-    blocks = min(runs, at_once, max(1, device.free_bytes() // 2 // worker_bytes))
-    launch(
-        MOORE.kernel("grow", **shape),
-        blocks,
-        threads,
-        *(np.int32(world.rows), np.int32(world.columns), np.int64(segments), world.state, peaks),
-        *(world.surfaces, world.stage_of_step, world.zone, world.zone_segments, np.int32(zones)),
-        *(world.neighbourhood_weight, world.noise, np.int32(world.parcel), np.uint64(world.seed)),
-        *(np.int32(first_run), np.int32(runs), np.int32(steps), quotas.copy()),
-        cp.empty((blocks, len(world.state)), np.uint8),
-        cp.empty((blocks, segments), np.float32),
-        cp.empty((blocks, segments + 2 * world.open_cells), np.uint32),
-        *(np.int64(world.open_cells), growth.cells, np.int64(most), growth.ends),
-    )
-    return growth
+    advance, burst = _kernel("advance"), _LAUNCHES_PER_STEP * steps
+    while True:
+        for _ in range(burst := min(burst, _LONGEST_BURST)):
+            launch(advance, blocks, _THREADS, *arguments)
+        if int(teams_done[0]) == teams:
+            return growth
+        burst *= 2
 
 
-def tally(growth: Growth, times: Array, step_sum: Array) -> None:
-    launch(
-        MOORE.kernel("tally", **_shape(len(times))),
-        growth.ends.size,
-        256,
-        *(growth.cells, np.int64(growth.cells.shape[1]), growth.ends),
-        *(np.int32(growth.ends.shape[1]), times, step_sum),
-    )
+def _for_each_pick(name: str, growth: Growth, *arguments: Any) -> None:
+    (runs, steps), most = growth.ends.shape, growth.cells.shape[1]
+    if growth.ends.size:
+        to_fill = blocks_for(_blocks_that_fill_the_gpu(), runs * steps)
+        blocks = runs * steps * min(to_fill, blocks_for(most, _THREADS))
+        picks = growth.cells, np.int64(most), growth.ends, np.uint32(runs), np.uint32(steps)
+        launch(_kernel(name), blocks, _THREADS, *picks, *arguments)
+
+
+def tally(growth: Growth, counts: Array, step_sum: Array) -> None:
+    _for_each_pick("tally", growth, counts, step_sum)
 
 
 def count_by_label(growth: Growth, labels: Array, label_count: int) -> Array:
     runs, steps = growth.ends.shape
     counts = runtime.cupy().zeros((runs, label_count, steps), np.uint32)
-    launch(
-        MOORE.kernel("count_by_label", **_shape(len(labels))),
-        growth.ends.size,
-        256,
-        *(growth.cells, np.int64(growth.cells.shape[1]), growth.ends, np.int32(steps)),
-        *(labels.view(np.uint8), np.int32(labels.itemsize), np.int32(label_count), counts),
-    )
+    sizes = np.uint32(labels.itemsize), np.uint32(label_count)
+    _for_each_pick("count_by_label", growth, labels.view(np.uint8), *sizes, counts)
     return counts

@@ -12,6 +12,7 @@ that start (family mod side) rows above the grid and (family // side mod side) c
 from typing import NamedTuple, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gsvm_gpu.backends.protocol import Array
 
@@ -19,7 +20,6 @@ from gsvm_gpu.backends.protocol import Array
 SEGMENT = 16
 CLOSED = 32
 NOISE_BITS = 12
-LEAST_SCORE = float(np.finfo(np.float32).tiny)
 # A step first scores one segment in this many, to guess how high a score must be.
 PILOT_STRIDE = 61
 # Steps of the golden ratio spread any number of a family's draws evenly over their range.
@@ -37,13 +37,13 @@ class MooreWorld(NamedTuple):
     surfaces: Array
     """float32 (stages, grid): P."""
     stage_of_step: Array
-    """int32 (steps,), starting at 0."""
+    """int32 (steps,): the row of `surfaces` that each step uses."""
     zone: Array
     """uint16 grid: the quota that a cell draws on. Not read when there is one zone."""
     zone_segments: Array
     """int64 (zones, 2): the first segment of each zone, and one past its last."""
     neighbourhood_weight: Array
-    """float32 (32,)."""
+    """float32 (CLOSED,), by urban neighbours. The last entry must be 0: closed cells use it."""
     noise: Array
     """float32 (2^NOISE_BITS,), rising."""
     parcel: int
@@ -60,14 +60,14 @@ class Growth(NamedTuple):
 
 
 class MoorePrimitives(Protocol):
-    def grow(self, world: MooreWorld, quotas: Array, first_run: int) -> Growth:
-        """Simulate one run for each row of int64 `quotas` (runs, steps, zones).
+    def grow(self, world: MooreWorld, quotas: NDArray[np.int64], first_run: int) -> Growth:
+        """Simulate one run for each row of `quotas`, which is (runs, steps, zones) on the host.
 
         Zones take their turns in order. When too few cells score above 0, they all develop and
         the zone makes another attempt. What cannot be placed is owed to the next step.
         """
 
-    def tally(self, growth: Growth, times: Array, step_sum: Array) -> None:
+    def tally(self, growth: Growth, counts: Array, step_sum: Array) -> None:
         """Add, in flat uint32 grids, 1 and the step for each cell that each run develops."""
 
     def count_by_label(self, growth: Growth, labels: Array, label_count: int) -> Array:
