@@ -49,6 +49,7 @@ processes=$((cores < 8 ? cores : 8))
 tests=("${module[@]}" pytest -q -rfE -n "$processes" -m "kernels and not emulated")
 tests+=(--ignore tests/backends/test_compile.py)
 benchmarks=("${module[@]}" pytest -q -rfE --threads "$cores" --benchmark-quiet)
+stages="gpu and not whole_run"
 findings=' \| |a second|its floor|^(ok|GPU|CPU|cuML|Error|FAILED|ERROR)\b|SUMMARY|[0-9]+ (passed|failed)'
 
 failed=0
@@ -83,7 +84,7 @@ for wanted in ${steps:-doctor tests run memcheck racecheck bench}; do
         GSVM_NO_POOL=1 step "$wanted" compute-sanitizer --tool "$wanted" --error-exitcode 1 \
             --target-processes all "${tests[@]}"
         ;;
-    bench) step bench "${benchmarks[@]}" bench -k "gpu and not whole_run" ;;
+    bench) step bench "${benchmarks[@]}" bench/test_{gpu,simweight,sleuth,wide_indices}.py -k "$stages" ;;
     *) echo "No step is called $wanted." >&2 && exit 2 ;;
     esac
 done

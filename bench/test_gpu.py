@@ -73,9 +73,10 @@ def test_whole_run(duel, say, tmp_path, request):
 
     seconds = duel(f"Whole run, {np.prod(REGION.shape):,} cells, with files", prepare, target=8)
     record = read("cuda/run.json")
+    stages = record["stage_seconds"].items()
     merits = [read(f"{device}/metrics.json")["figure_of_merit"] for device in ("cuda", "cpu")]
     say(f"    {seconds:.2f} s (target 1.5) | bytes: {record['transfers']}")
-    say("    stages | " + ", ".join(f"{name} {s:.3f} s" for name, s in record["seconds"].items()))
+    say("    stages | " + ", ".join(f"{name} {s:.3f} s" for name, s in stages))
     say("    figure of merit | GPU {:.4f}, CPU {:.4f}".format(*merits))
     assert merits[0] == pytest.approx(merits[1], abs=0.005)
 

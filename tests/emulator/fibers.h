@@ -43,6 +43,18 @@ static bool partial_mask;
 static void (*kernel_body)(void**);
 static void** kernel_arguments;
 
+#ifdef __x86_64__
+// As below, but every call has its return, so the processor predicts them.
+[[gnu::noipa]] static void switch_to(Fiber* to) {
+    Fiber* from = std::exchange(running, to);
+    asm volatile(
+        "lea 1f(%%rip), %%rax; mov %%rbp, (%0); mov %%rax, 8(%0); mov %%rsp, 16(%0);"
+        "mov (%1), %%rbp; mov 16(%1), %%rsp; jmp *8(%1); 1:"
+        : "+D"(from), "+S"(to)
+        :
+        : "rax", "rbx", "r12", "r13", "r14", "r15", "memory", "cc");
+}
+#else
 [[noreturn, gnu::noipa]] static void jump(Fiber* to) {
     running = to;
     __builtin_longjmp(to->resume, 1);
@@ -51,6 +63,7 @@ static void** kernel_arguments;
 [[gnu::noipa]] static void switch_to(Fiber* to) {
     if (!__builtin_setjmp(running->resume)) jump(to);
 }
+#endif
 
 // Picks the thread that goes next. Returns its fiber, null if it has not started, or the host's.
 static Fiber* pick() {
@@ -112,6 +125,16 @@ template <class T> const unsigned long long* exchange(unsigned mask, T value) {
     buffer[threadIdx.x] = bits;
     sync_warp(mask);
     return buffer + threadIdx.x / WARP_SIZE * WARP_SIZE;
+}
+
+// Joins one value from each lane of the warp, and gives all of them the result.
+template <class T, class Join> T join_lanes(unsigned mask, T value, Join join) {
+    static T so_far[MAX_THREADS / WARP_SIZE], result[MAX_THREADS / WARP_SIZE];
+    const unsigned warp = threadIdx.x / WARP_SIZE, arrived = warp_barriers[warp].count;
+    so_far[warp] = arrived ? join(so_far[warp], value) : value;
+    if (arrived == WARP_SIZE - 1) result[warp] = so_far[warp];
+    sync_warp(mask);
+    return result[warp];
 }
 
 static Outcome run_block(size_t shared_bytes) {

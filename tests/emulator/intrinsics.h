@@ -72,11 +72,14 @@ template <class T> T __shfl_down_sync(unsigned mask, T value, unsigned by) {
     return __shfl_sync(mask, value, threadIdx.x % 32 + by < 32 ? threadIdx.x + by : threadIdx.x);
 }
 inline unsigned __ballot_sync(unsigned mask, int flag) {
-    const unsigned long long* flags = emulator::exchange(mask, flag != 0);
-    unsigned bits = 0;
-    for (int lane = 0; lane < 32; ++lane) bits |= unsigned(flags[lane]) << lane;
-    return bits;
+    const unsigned bit = unsigned(flag != 0) << threadIdx.x % 32;
+    return emulator::join_lanes(mask, bit, [](unsigned a, unsigned b) { return a | b; });
 }
+#if __CUDA_ARCH__ >= 800
+inline int __reduce_max_sync(unsigned mask, int value) {
+    return emulator::join_lanes(mask, value, [](int a, int b) { return b > a ? b : a; });
+}
+#endif
 template <class T> unsigned __match_any_sync(unsigned mask, T value) {
     const unsigned long long* values = emulator::exchange(mask, value);
     unsigned bits = 0;

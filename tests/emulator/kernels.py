@@ -144,10 +144,13 @@ class Kernel:
 
 class RawModule:
     def __init__(self, *, code, options=()):
-        self._library, self._static_bytes = _build(code)
+        self._code = code
 
     def get_function(self, name):
-        return Kernel(self._library, name, self._static_bytes[name])
+        # Sources that do not ask for the architecture share one build.
+        architecture = f"{machine.current.gpu.capability}0" if "__CUDA_ARCH__" in self._code else 0
+        library, static_bytes = _build(self._code, architecture)
+        return Kernel(library, name, static_bytes[name])
 
 
 def _tool(*command, source=None):
@@ -179,10 +182,11 @@ def _toolchain():
 
 
 @cache
-def _build(code):
+def _build(code, architecture):
     kernels = _KERNEL.findall(code)
     exports = "".join(f"\nEXPORT({name}, {bounds})" for bounds, name in kernels)
-    source = f'#include "intrinsics.h"\n{code.replace("extern __shared__", "extern")}{exports}\n'
+    header = f'#define __CUDA_ARCH__ {architecture}\n#include "intrinsics.h"'
+    source = f'{header}\n{code.replace("extern __shared__", "extern")}{exports}\n'
     library = _CACHE / f"{hashlib.sha256((_toolchain() + source).encode()).hexdigest()}.so"
     sizes = library.with_suffix(".json")
     if not library.exists():

@@ -152,6 +152,13 @@ def _distance_transform(image, *arguments, block_params=None, float64_distances=
     return import_module("scipy.ndimage").distance_transform_edt(image, *arguments, **options)
 
 
+def _matmul(a, b, out=None):
+    if out is None:
+        return ndarray.__matmul__(a, b)
+    machine.current.compute(np.matmul, unwrap(a), unwrap(b), out=unwrap(out))
+    return out
+
+
 class _Pool:
     """Freed arrays return straight to the device, so the pool holds only what a test gives it."""
 
@@ -192,7 +199,7 @@ _OBJECTS = {
     "cupy.cuda": _CUDA,
     "cupy.ndarray": ndarray,
     "cupy.RawModule": RawModule,
-    "cupy.matmul": lambda a, b: ndarray.__matmul__(a, b),
+    "cupy.matmul": _matmul,
 }
 # Functions that see their arguments as they were given.
 _OWN_ARGUMENTS = {
