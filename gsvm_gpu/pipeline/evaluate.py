@@ -168,16 +168,15 @@ def evaluate(
         for name, each in candidates.items()
         if each.suitability is not None
     } | {name: rule.ranking for name, rule in rules.items()}
-    placed = {name: rule.placed for name, rule in rules.items()}
     side = block_side_for(open_cells)
     ranked = compare_rankings(
         scores=surfaces, truth=seen.end_urban, where=open_cells, block_side=side
     )
     curves = {name: curve.thinned() for name, curve in ranked.curves.items()}
     ranked = replace(ranked, curves=curves)
-    del surfaces, rules  # Frees the rules' rankings.
-    for each in placed.values():
-        each |= seen.start_urban
+    del surfaces, open_cells
+    # Each ranking is freed as soon as its cells are placed.
+    placed = {name: rules.pop(name).placed | seen.start_urban for name in list(rules)}
 
     maps = {NO_CHANGE: seen.start_urban, **forecasts, **extra_maps, **placed}
     start, end, scored = map(backend.asarray, (seen.start_urban, seen.end_urban, seen.scored))

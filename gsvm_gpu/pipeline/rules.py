@@ -1,8 +1,8 @@
 """Two rules that place growth without drivers, for a forecast to beat."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import reduce
-from operator import iadd
+from functools import cached_property
 
 import numpy as np
 
@@ -40,7 +40,12 @@ class EarlierPeriod:
 @dataclass(frozen=True, eq=False)
 class Rule:
     ranking: Array  # float32; of the open cells, higher develops first
-    placed: Array  # bool: the new cells alone
+    place: Callable[[Array], Array]
+
+    @cached_property
+    def placed(self) -> Array:
+        """A bool grid of the new cells alone. It is made on first use, to hold less."""
+        return self.place(self.ranking)
 
 
 def simple_rules(
@@ -63,10 +68,12 @@ def simple_rules(
     height, width = as_cell_size(cell_size)
     nearness = distance_to(start_urban, (height / width, 1))  # In cells, ties are exact.
     nearness *= -1
-    open_cells = scored & ~start_urban
+
+    def place(ranking: Array) -> Array:
+        return best_cells(ranking, scored & ~start_urban, count, seed=seed)
+
     return {
-        name: Rule(ranking, best_cells(ranking, open_cells, count, seed=seed))
-        for name, ranking in ({NEAREST_URBAN: nearness} | rankings).items()
+        name: Rule(each, place) for name, each in ({NEAREST_URBAN: nearness} | rankings).items()
     }
 
 
@@ -78,14 +85,18 @@ def past_growth_rate(developable: Array, gained: Array, wanted: Array) -> Array:
     """
     backend = backend_of(gained)
     rate = backend.xp.zeros(gained.shape, np.float32)
-    layers = [GrowthRate(developable, gained, {s: 1}, prior=_RATE_PRIOR) for s in _RATE_SIGMAS]
 
-    def fill(rows: slice) -> None:
+    def add(rows: slice) -> None:
         if (columns := backend.xp.flatnonzero(wanted[rows].any(axis=0))).size:
             window = rows, slice(int(columns[0]), int(columns[-1]) + 1)
-            rate[window] = reduce(iadd, (layer.read(window) for layer in layers)) / len(layers)
+            for layer in layers:
+                rate[window] += layer.read(window)
 
-    map_strips(backend, fill, rate.shape, _STRIP_CELLS)
+    for sigmas in _RATE_SIGMAS[:3], _RATE_SIGMAS[3:]:  # Half at a time, to hold less.
+        layers = [GrowthRate(developable, gained, {s: 1}, prior=_RATE_PRIOR) for s in sigmas]
+        map_strips(backend, add, rate.shape, _STRIP_CELLS)
+        layers.clear()
+    rate /= len(_RATE_SIGMAS)
     return rate
 
 

@@ -6,7 +6,7 @@ from fractions import Fraction
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gsvm_gpu.backends import Array, backend_of, is_on_gpu
+from gsvm_gpu.backends import Array, backend_of, is_on_gpu, to_host
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.grids.layer import map_strips, strips
 
@@ -105,7 +105,7 @@ def class_maps(
     if all(array.dtype == bool for array in arrays):
         return [array.view(np.uint8) for array in arrays], inside, np.arange(2)
     backend = backend_of(inside)
-    codes, known = np.zeros(MAX_CLASSES, np.int64), 0
+    codes, known = backend.xp.zeros(MAX_CLASSES, np.int64), 0
     indexed = [backend.xp.zeros(inside.shape, np.uint8) for _ in arrays]
     for name, array, out in zip(maps, arrays, indexed, strict=True):
         for part in chunks(array):
@@ -122,4 +122,4 @@ def class_maps(
                     f"{name} brings the number of classes past {MAX_CLASSES}; expected a map "
                     f"of land classes."
                 )
-    return indexed, inside, codes[:known]
+    return indexed, inside, to_host(codes[:known])

@@ -82,10 +82,10 @@ def window_fits_of_each(
     asked = sorted(set(windows))
     if not asked or any(side % 1 or not 1 <= side <= LARGEST_WINDOW for side in asked):
         raise InputError(f"windows is {asked}; expected whole numbers from 1 to {LARGEST_WINDOW}.")
-    sides = np.array(asked, np.int64)
+    sides = tuple(map(int, asked))
     named = {f"simulated[{name!r}]": each for name, each in simulated.items()}
     (truth, *maps), inside, codes = class_maps({"observed": observed} | named, where, grid=True)
-    backend, height, halo = backend_of(inside), len(inside), int(sides[-1]) - 1
+    backend, height, halo = backend_of(inside), len(inside), sides[-1] - 1
     step = max(_BAND_ROWS, 2 * halo, backend.window_cells(_BAND_CELLS) // max(inside.shape[1], 1))
     # With two classes, a surplus of one is the same shortage of the other.
     classes, repeats = ([1], 2) if len(codes) == 2 else (list(range(len(codes))), 1)
@@ -93,7 +93,7 @@ def window_fits_of_each(
     def sum_band(top: int) -> np.ndarray:
         rows, bottom = slice(top, top + step + halo), min(top + step, height)
         keep, span = inside[rows], (top, bottom, height, sides, sliding)
-        sums = backend.xp.zeros((1 + len(maps), sides.size), np.int64)
+        sums = backend.xp.zeros((1 + len(maps), len(sides)), np.int64)
         sums[0] = backend.measures.window_sums(keep.view(np.int8), *span)
         for code in classes:
             wanted = ((truth[rows] == code) & keep).view(np.int8)
@@ -103,15 +103,9 @@ def window_fits_of_each(
         return to_host(sums)
 
     bands = map_threads(sum_band, range(0, height, step), backend.streams)
-    valid, *gaps = sum(bands, np.zeros((1 + len(maps), sides.size), np.int64)).tolist()
-    return {
-        name: WindowFits(
-            tuple(sides.tolist()),
-            tuple(ratio(2 * n - d, 2 * n) for n, d in zip(valid, gap, strict=True)),
-            sliding,
-        )
-        for name, gap in zip(simulated, gaps, strict=True)
-    }
+    valid, *gaps = sum(bands, np.zeros((1 + len(maps), len(sides)), np.int64)).tolist()
+    fits = [tuple(ratio(2 * n - d, 2 * n) for n, d in zip(valid, gap, strict=True)) for gap in gaps]
+    return {name: WindowFits(sides, f, sliding) for name, f in zip(simulated, fits, strict=True)}
 
 
 def null_resolution(*, simulated: WindowFits, no_change: WindowFits) -> int | None:

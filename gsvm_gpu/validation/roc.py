@@ -173,15 +173,15 @@ class _Tally:
         self.backend, self._scores = backend_of(scores), scores
         of_events = as_floats(scores.reshape(-1)[events])
         distinct, ties = self.backend.xp.unique(of_events, return_counts=True)
-        self._find = self.backend.measures.level_finder(distinct)
+        self._table = self.backend.measures.level_table(distinct)
         self.counts = self.backend.xp.zeros((2, 2 * distinct.size + 1), np.int64)
         self.counts[1, 1::2] = ties
 
     def levels(self, cells: Array) -> Array:
         scores = self._scores.reshape(-1)
-        if scores.dtype in (np.float32, np.float64):
-            return self._find(scores, cells)
-        return self._find(as_floats(scores[cells]), self.backend.xp.arange(cells.size))
+        if scores.dtype not in (np.float32, np.float64):
+            scores, cells = as_floats(scores[cells]), self.backend.xp.arange(cells.size)
+        return self.backend.measures.find_levels(self._table, scores, cells)
 
     def ranks_among(self, kind: int) -> Array:
         wide = np.int32 if self._scores.size < 2**30 else np.int64

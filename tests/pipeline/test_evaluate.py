@@ -90,7 +90,8 @@ def test_both_devices_give_the_same_scores(cuda, monkeypatch):
     np.testing.assert_allclose(found, expected, rtol=1e-9)
 
 
-def test_no_grid_crosses_to_or_from_the_gpu(emulator):
+def test_no_grid_crosses_to_or_from_the_gpu(quick_emulator):
+    emulator = quick_emulator
     inputs = moved(list(study((260, 300))), Backend("cuda").asarray)
     sent = emulator.to_device
     scores = evaluate(inputs[0], {"a": inputs[1]["a"]}).scores("a")

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from scipy import ndimage
 from sklearn import metrics
 
+from gsvm_gpu.backends import to_host
 from gsvm_gpu.pipeline.rules import EarlierPeriod, best_cells, past_growth_rate, simple_rules
 from tests.validation.known import caller, with_fixtures
 from tests.workflows.made_up_forecast import made_up_forecast
@@ -32,10 +33,9 @@ def test_past_growth_rate_agrees_with_scipy(backend, monkeypatch):
 def test_nearness_follows_the_shape_of_a_cell(backend):
     start, scored = np.zeros((2, 9, 9), bool)
     start[4, 4], scored[:, 5:] = True, True  # Urban land counts even where it is not scored.
-    rule = caller(backend)(
-        simple_rules, start_urban=start, scored=scored, count=2, cell_size=(30, 10)
-    )["nearest_urban"]
-    assert np.argwhere(rule.placed).tolist() == [[4, 5], [4, 6]]
+    start, scored = map(backend.asarray, (start, scored))
+    (rule,) = simple_rules(start_urban=start, scored=scored, count=2, cell_size=(30, 10)).values()
+    assert np.argwhere(to_host(rule.placed)).tolist() == [[4, 5], [4, 6]]
 
 
 @with_fixtures

@@ -1,6 +1,6 @@
 """Finding where scores fall among sorted ones, through buckets on the bits of a score."""
 
-from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -9,22 +9,20 @@ from gsvm_gpu.backends.cpu.compiling import compiled, inlined
 from gsvm_gpu.backends.cpu.simd import LANES
 from gsvm_gpu.backends.cpu.threads import for_spans
 
-_BUCKETS_PER_SCORE = 1.0
 _BATCH = 512
 # A few stray scores, such as an exact 0, would stretch the buckets over empty range.
 _STRAY_SHARE = 0.001
 
 
-def level_finder(distinct: np.ndarray) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
+def level_table(distinct: np.ndarray) -> tuple[Any, ...]:
     padded = np.append(distinct, np.full(LANES, np.nan, distinct.dtype))
-    buckets = _make_buckets(padded)
+    return padded, *_make_buckets(padded)
 
-    def find(scores: np.ndarray, cells: np.ndarray) -> np.ndarray:
-        levels = np.empty(cells.size, np.uint32)
-        for_spans(_look_up, cells.size, scores, cells, padded, *buckets, levels, grain=1 << 16)
-        return levels
 
-    return find
+def find_levels(table: tuple[Any, ...], scores: np.ndarray, cells: np.ndarray) -> np.ndarray:
+    levels = np.empty(cells.size, np.uint32)
+    for_spans(_look_up, cells.size, scores, cells, *table, levels, grain=1 << 16)
+    return levels
 
 
 @inlined
@@ -45,7 +43,7 @@ def _make_buckets(padded: np.ndarray) -> tuple[np.int64, int, np.ndarray]:
     stray = int(count * _STRAY_SHARE)
     lowest, shift = _key(padded[stray]), 0
     span = _key(padded[max(count - 1 - stray, 0)]) - lowest
-    while span >> shift > max(_BUCKETS_PER_SCORE * count, 1 << 14):
+    while span >> shift > max(count // 2, 1 << 14):
         shift += 1
     firsts = np.zeros((span >> shift) + 4, np.uint32)
     for score in padded[:count]:

@@ -1,17 +1,18 @@
 """The inner loops of the validation measures on the CPU."""
 
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
 
 from gsvm_gpu.backends.cpu import simd
 from gsvm_gpu.backends.cpu.compiling import compiled, inlined
-from gsvm_gpu.backends.cpu.levels import level_finder
+from gsvm_gpu.backends.cpu.levels import find_levels, level_table
 from gsvm_gpu.backends.cpu.patches import label_patches, patch_sums
 from gsvm_gpu.backends.cpu.philox import philox
 from gsvm_gpu.backends.protocol.measures import EDGE_MARGIN, TIE_STREAM, LevelTally
 
-__all__ = ["label_patches", "level_finder", "patch_sums"]
+__all__ = ["find_levels", "label_patches", "level_table", "patch_sums"]
 
 _MAX_SIDE_IN_16_BITS = 181
 _AHEAD = 32  # Cells by which table entries are fetched early.
@@ -69,15 +70,15 @@ def block_tables(
 
 
 def window_sums(
-    band: np.ndarray, top: int, bottom: int, height: int, sides: np.ndarray, sliding: bool
+    band: np.ndarray, top: int, bottom: int, height: int, sides: Sequence[int], sliding: bool
 ) -> np.ndarray:
     if not (filled := np.flatnonzero(band.any(axis=0))).size:
-        return np.zeros(sides.size, np.int64)
+        return np.zeros(len(sides), np.int64)
     if sliding:  # Windows that hold only zeros add nothing.
         band = band[:, max(filled[0] + 1 - sides[-1], 0) : filled[-1] + sides[-1]].copy()
     kind = np.int16 if sides[-1] <= _MAX_SIDE_IN_16_BITS else np.int32
     table = np.zeros((min(sides[-1], len(band)) + 1, band.shape[1] + 1), kind)
-    return _window_sums(band, table, top, bottom, height, sides, sliding)
+    return _window_sums(band, table, top, bottom, height, np.array(sides), sliding)
 
 
 @compiled

@@ -1,11 +1,11 @@
 """The inner loops of the validation measures on a GPU, nearly all from CuPy's own operations."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from itertools import product
 
 import numpy as np
 
-from gsvm_gpu.backends import Array, to_host
+from gsvm_gpu.backends import Array
 from gsvm_gpu.backends.cuda import runtime
 from gsvm_gpu.backends.cuda.runtime import Program, blocks_for, launch
 from gsvm_gpu.backends.protocol.measures import EDGE_MARGIN, TIE_STREAM, LevelTally
@@ -28,14 +28,15 @@ def add_counts(counts: Array, keys: Array) -> None:
     _launch("add_counts", keys.size, counts, keys, np.int64(keys.size))
 
 
-def index_classes(values: Array, keep: Array, codes: np.ndarray, known: int, out: Array) -> int:
+def index_classes(values: Array, keep: Array, codes: Array, known: int, out: Array) -> int:
     cp, values = runtime.cupy(), values[keep]
-    new = np.setdiff1d(to_host(cp.unique(values)[: codes.size + 1]), codes[:known])
+    found = cp.unique(values)[: codes.size + 1]
+    new = found[(found[:, None] != codes[:known]).all(axis=1)]
     total = known + new.size
     if total <= codes.size:
         codes[known:total] = new
-        order = np.argsort(codes[:total]).astype(np.uint8)
-        out[keep] = cp.asarray(order)[cp.searchsorted(cp.asarray(codes[order]), values)]
+        order = codes[:total].argsort()
+        out[keep] = order[codes[order].searchsorted(values)].astype(np.uint8)
     return total
 
 
@@ -52,14 +53,14 @@ def block_tables(start: Array, observed: Array, simulated: Array, keep: Array, s
 
 
 def window_sums(
-    band: Array, top: int, bottom: int, height: int, sides: np.ndarray, sliding: bool
+    band: Array, top: int, bottom: int, height: int, sides: Sequence[int], sliding: bool
 ) -> Array:
     cp, width = runtime.cupy(), band.shape[1]
     # A summed-area table. It may wrap around, since its differences still come out right.
     table = cp.zeros((len(band) + 1, width + 1), np.int32)
     table[1:, 1:] = band.cumsum(axis=0, dtype=np.int32).cumsum(axis=1, dtype=np.int32)
-    sums = cp.zeros(sides.size, np.int64)
-    for index, side in enumerate(sides.tolist()):
+    sums = cp.zeros(len(sides), np.int64)
+    for index, side in enumerate(sides):
         if sliding:
             rows, columns = min(side, height), min(side, width)
             down = (table[rows:] - table[:-rows])[: bottom - top]
@@ -72,15 +73,13 @@ def window_sums(
     return sums
 
 
-def level_finder(distinct: Array) -> Callable[[Array, Array], Array]:
-    cp = runtime.cupy()
+def level_table(distinct: Array) -> Array:
+    return distinct
 
-    def find(scores: Array, cells: Array) -> Array:
-        values = scores[cells]
-        below, up_to = (cp.searchsorted(distinct, values, side) for side in ("left", "right"))
-        return (below + up_to).astype(np.uint32)
 
-    return find
+def find_levels(table: Array, scores: Array, cells: Array) -> Array:
+    values = scores[cells]
+    return (table.searchsorted(values) + table.searchsorted(values, "right")).astype(np.uint32)
 
 
 def tally_levels(tally: LevelTally, levels: Array, cells: Array) -> Array:

@@ -4,10 +4,8 @@ Arrays are C-contiguous. `cells` are int64 indices into a flattened grid, in ris
 are squares of `side` cells that tile a grid from its first cell, numbered row by row.
 """
 
-from collections.abc import Callable
-from typing import NamedTuple, Protocol
-
-import numpy as np
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
 
 from gsvm_gpu.backends.protocol import Array
 
@@ -29,9 +27,9 @@ class MeasurePrimitives(Protocol):
         """Add 1 to int64 `counts` at each of the uint32 `keys`."""
 
     def index_classes(
-        self, values: Array, keep: Array, codes: np.ndarray, known: int, out: Array
+        self, values: Array, keep: Array, codes: Array, known: int, out: Array
     ) -> int:
-        """Write to uint8 `out` where each kept value stands in `codes`, which is on the host.
+        """Write to uint8 `out` where each kept value stands in int64 `codes`.
 
         New codes are put after the `known` ones. Returns how many there now are; if that is more
         than `codes` holds, `out` is unfinished.
@@ -43,19 +41,21 @@ class MeasurePrimitives(Protocol):
         """int64 [block, start, observed, simulated]: the kept cells of three bool grids."""
 
     def window_sums(
-        self, band: Array, top: int, bottom: int, height: int, sides: np.ndarray, sliding: bool
+        self, band: Array, top: int, bottom: int, height: int, sides: Sequence[int], sliding: bool
     ) -> Array:
         """int64, for each side: the sum of |window total| over windows that begin in top..bottom.
 
         `band` holds -1, 0 and 1 as int8. It is the rows from `top` on of a grid of `height` rows,
-        as far as those windows reach. `sides` rise, and are on the host.
+        as far as those windows reach. `sides` rise.
         """
 
-    def level_finder(self, distinct: Array) -> Callable[[Array, Array], Array]:
-        """A function from flat scores and `cells` to the uint32 levels of those cells.
+    def level_table(self, distinct: Array) -> Any:
+        """What `find_levels` searches. `distinct` rises, and is float32 or float64."""
 
-        `distinct` rises, and is float32 or float64 like the scores. A level is 2i + 1 for a score
-        equal to distinct[i], and 2i for one that lies just below it.
+    def find_levels(self, table: Any, scores: Array, cells: Array) -> Array:
+        """The uint32 levels of some `cells` of flat `scores`, which have the type of `distinct`.
+
+        A level is 2i + 1 for a score equal to distinct[i], and 2i for one that lies just below it.
         """
 
     def tally_levels(self, tally: LevelTally, levels: Array, cells: Array) -> Array:
