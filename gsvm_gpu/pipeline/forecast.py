@@ -92,9 +92,9 @@ def score(region: Region, forecast: Forecast) -> Scores | None:
 def observe(region: Region) -> Observation:
     """What happened in the simulated period. Only scores may read this."""
     start, end = map(region.state, region.settings.period)
-    before = previous_state(region, start.year)
-    earlier = before and EarlierPeriod(before.urban, start.urban, before.valid & start.valid)
-    scored = start.valid & end.valid
+    scored, earlier = start.valid & end.valid, None
+    if before := previous_state(region, start.year):
+        earlier = EarlierPeriod(before.urban, start.urban, before.valid & start.valid)
     return Observation(start.urban, end.urban, scored, earlier, region.grid.cell_size)
 
 

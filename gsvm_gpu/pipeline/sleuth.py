@@ -71,10 +71,11 @@ class SleuthSimulation(Simulation):
     """Calibrates on the maps of the calibration period, unless it is given coefficients."""
 
     simulator: SleuthSimulator
+    _calibration: Calibration | None = None
 
     def __init__(self, region: Region, fitted: FittedModels, demand: Demand | None) -> None:
         super().__init__(region, fitted, demand)
-        settings, self._calibration = region.settings, None
+        settings = region.settings
         given = dict(settings.sleuth.coefficients or fitted.coefficients or {})
         coefficients = Coefficients(**given) if given else self._calibrate()
         self.fitted = replace(self.fitted, coefficients=coefficients._asdict())

@@ -88,7 +88,8 @@ def report_content(
         "observed": end and end.urban,
         "scored": end and end.valid & start.valid,
     }
-    on_host = {name: land.backend.download_mask(m) for name, m in masks.items() if m is not None}
+    parts |= {name: land.backend.download_mask(m) for name, m in masks.items() if m is not None}
+    parts |= maps
     return ReportContent(
         title=land.study.path.stem.replace("_", " ").capitalize(),
         cell_size=width if land.grid.crs else None,
@@ -100,5 +101,5 @@ def report_content(
         is_forecast=forecast.is_forecast,
         demand_is_observed=land.study.simulate.demand == "observed",
         runs=forecast.ensemble.runs,
-        **(on_host | dict(maps) | parts),
+        **parts,
     )

@@ -214,5 +214,5 @@ def _pool(folder: Path, stored: _Stored, land: Landscape, growth: list[dict[str,
         "entropy": lambda: entropy(on_device),
     }
     doubt = write_maps(folder, maps, start.valid, land.grid, keep=("entropy",))["entropy"]
-    masks = map(backend.download_mask, (start.valid, start.urban))
-    return Pooled(start.year, *masks, land.grid.cell_size, shares, doubt, growth)
+    valid, urban = map(backend.download_mask, (start.valid, start.urban))
+    return Pooled(start.year, valid, urban, land.grid.cell_size, shares, doubt, growth)
