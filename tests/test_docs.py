@@ -10,6 +10,7 @@ import pytest
 from pydantic import BaseModel
 from typer.main import get_command
 
+from gsvm_gpu.backends.cuda import runtime
 from gsvm_gpu.cli import build_app, main
 from gsvm_gpu.io.study import Study
 from tests.small_city import read, read_json, small_city
@@ -32,12 +33,16 @@ def blocks(page, languages):
     [page for page in PAGES if blocks(page, "python") and page.name != NEEDS_A_CLUSTER],
     ids=lambda page: page.name,
 )
-def test_python_examples_run(page, tmp_path, monkeypatch):
+def test_python_examples_run(page, tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
     study = small_city(tmp_path)
     Path("study.toml").write_text(study.read_text().replace("grow = true", ""))
+    names = {}  # A reader keeps one session open down a page.
     for _, code in blocks(page, "python"):
-        exec(compile(code, str(page), "exec"), {})
+        if "import cupy" in code:
+            request.getfixturevalue("quick_emulator")
+            code, names["cupy"] = code.replace("import cupy", ""), runtime.cupy()
+        exec(compile(code, str(page), "exec"), names)
 
 
 def test_the_tutorial_runs(tmp_path, monkeypatch):

@@ -74,7 +74,7 @@ class Landscape:
         used = sorted({*self.settings.calibration_period, *self.settings.period})
         return used.index(year) if year in used else -1
 
-    @property
+    @cached_property
     def inputs(self) -> list[Path]:
         """Every file that the study reads."""
         return [self.study.path, *data_files([self.study])]
