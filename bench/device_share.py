@@ -15,7 +15,7 @@ seconds, splits a plain, warm CPU run: `device` is what the other three leave of
 import argparse
 import json
 from contextlib import ExitStack
-from functools import cache
+from functools import cache, partial
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -76,6 +76,9 @@ def metered(work, kernels=False):
         if not kernels:  # As in the plain run, so that the two can be compared.
             stack.enter_context(patch.object(Backend, "window_cells", lambda _, cached: cached))
             stack.enter_context(patch.object(modules, "_poisoned", lambda array: array))
+            # A GPU sums every support vector. This spares the CPU a part of that same work.
+            shorten = partial(_on_device, cpu.svm.shorten_rbf)
+            stack.enter_context(patch("gsvm_gpu.backends.cuda.svm.shorten_rbf", shorten))
         with limit_threads(1), Meter(charge_for).running() as meter:
             work()
     return meter, machine

@@ -5,9 +5,10 @@ nothing of the kernels or their launchers.
 """
 
 import inspect
+import re
 from copy import copy
 from dataclasses import fields, is_dataclass
-from functools import partial
+from functools import cache, partial
 from types import FunctionType
 
 import numpy as np
@@ -17,7 +18,8 @@ from tests.emulator import machine
 from tests.emulator.arrays import ndarray, unwrap, wrap
 from tests.emulator.machine import EmulatorError
 
-_own_topic = Backend._topic
+_HOST_TYPE = re.compile("NDArray|ndarray")  # How a primitive declares that it takes a host array.
+_own_topic, _signature = Backend._topic, cache(inspect.signature)
 
 
 def topic(backend, name):
@@ -50,18 +52,20 @@ def _uses_the_cpu(primitive):
 
 
 def _call(own, primitive, *arguments, **options):
-    given = []
-
-    def to_values(array):
-        if type(array) is not ndarray:
-            raise EmulatorError(f"{primitive.__name__} was given a host array")
-        given.append(array)
-        return unwrap(array)
-
-    arguments, options = _converted((arguments, options), to_values)
-    if not given:  # A question about the device.
+    signature, kinds = _signature(own), set()
+    for name, value in signature.bind(*arguments, **options).arguments.items():
+        if not _HOST_TYPE.search(str(signature.parameters[name].annotation)):
+            _converted(value, lambda array: kinds.add(type(array)))
+    if ndarray not in kinds:  # A question about the device, or work for the host.
         return own(*arguments, **options)
+    if len(kinds) > 1:
+        raise EmulatorError(f"{primitive.__name__} was given a host array")
+    arguments, options = _converted((arguments, options), _values)
     return _converted(machine.current.compute(primitive, *arguments, **options), wrap)
+
+
+def _values(array):
+    return unwrap(array) if type(array) is ndarray else array
 
 
 def _converted(value, convert):
