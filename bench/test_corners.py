@@ -5,7 +5,7 @@ import pytest
 
 from bench.baselines import lgsvm as plain
 from bench.race import Peer
-from gsvm_gpu import GlobalSVM, LocalSVM, MooreAutomaton
+from gsvm_gpu import GlobalSVM, LocalSVM
 from tests.samples import growth_samples
 
 THREE = [0.25, 1, 4]
@@ -51,26 +51,4 @@ def test_local(race, count, drivers, bandwidth):
         f"Corner: prediction at scattered places, {what}",
         ours=lambda: model.predict_proba(cells, scattered),
         peers={"cKDTree": peer},
-    )
-
-
-@pytest.mark.parametrize(
-    ("shape", "urban_share"),
-    [
-        ((60, 60), 0.05),
-        ((4, 10**6), 0.05),
-        ((10**6, 4), 0.05),
-        ((2000, 2000), 1e-4),
-        ((2000, 2000), 0.99),
-    ],
-)
-def test_automaton(race, shape, urban_share):
-    random = np.random.default_rng(0)
-    urban, surface = random.random(shape) < urban_share, random.random(shape, np.float32)
-    demand = [int(min(urban.sum(), (~urban).sum()) // 20)] * 5
-    arguments = urban, ~urban, surface, demand, 0.1, random
-    race(
-        f"Corner: automaton, {shape}, {urban_share:.2%} urban",
-        ours=lambda: MooreAutomaton(urban, ~urban, device="cpu").simulate(surface, demand),
-        peers={"frontier NumPy": Peer(lambda: plain.frontier_run(*arguments), 2, 100)},
     )

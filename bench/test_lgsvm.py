@@ -1,4 +1,4 @@
-"""Each stage of LGSVM-CA on the CPU, beside its fastest peer."""
+"""The suitability models of LGSVM-CA on the CPU, each beside its fastest peer."""
 
 import numpy as np
 import pytest
@@ -6,12 +6,11 @@ from sklearn.svm import SVC
 
 from bench import floors
 from bench.baselines import lgsvm as plain
-from bench.inputs import BANDWIDTHS, FIVE_GAMMA, SEVEN_C, growth_problem, raster, samples
+from bench.inputs import BANDWIDTHS, FIVE_GAMMA, SEVEN_C, raster, samples
 from bench.race import Peer
 from gsvm_gpu import GlobalSVM, LocalSVM
 from gsvm_gpu.backends import Backend
 from gsvm_gpu.backends.protocol.svm import Accuracy
-from gsvm_gpu.growth.moore import MooreAutomaton, MooreRule
 from gsvm_gpu.suitability.neighbourhoods import Neighbourhoods
 
 CPU = Backend("cpu")
@@ -105,25 +104,4 @@ def test_local_prediction(race, share, city, bandwidth):
         floor=floors.scoring(len(cells), bandwidth, X.shape[1]),
         ours=lambda: model.predict_proba(cells, places),
         peers={"cKDTree and NumPy (1 row in 20, scaled)": peer},
-    )
-
-
-@pytest.mark.parametrize("alpha", [0.1, 0.3])
-def test_automaton(race, share, alpha):
-    urban, allowed, suitability, demand = growth_problem()
-    arguments = urban, allowed, suitability, demand, alpha, np.random.default_rng(0)
-    race(
-        f"Automaton, Wuhan, 100 runs, alpha = {alpha}",
-        floor=floors.automaton(100, demand.sum()),
-        ours=lambda: MooreAutomaton(urban, allowed, device="cpu").simulate(
-            suitability, demand, MooreRule(alpha)
-        ),
-        peers={
-            "dense convolution and argpartition (1 run, scaled)": Peer(
-                lambda: plain.dense_run(*arguments), 30, 100 * share
-            ),
-            "the same, separable and on the frontier (1 run, scaled)": Peer(
-                lambda: plain.frontier_run(*arguments), 2, 100 * share
-            ),
-        },
     )

@@ -16,8 +16,6 @@ from gsvm_gpu.errors import InputError
 from gsvm_gpu.growth.amounts import COUNT_BITS, Amounts, add_by_key
 from gsvm_gpu.growth.ranking import cuts_passed, float_key
 
-Integers = NDArray[np.integer]
-
 UNSCORED, STAYED, GREW = range(3)
 _SCRAMBLER = np.uint64(0x9E3779B97F4A7C15)
 _TOTALS_AT_ONCE = 2**20

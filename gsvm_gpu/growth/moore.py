@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from gsvm_gpu.backends import Array, Backend, backend_of, get_backend, to_host
+from gsvm_gpu.backends import Array, backend_of, get_backend, to_host
 from gsvm_gpu.backends.protocol.moore import CLOSED, NOISE_BITS, SEGMENT, Growth, MooreWorld
 from gsvm_gpu.errors import InputError
-from gsvm_gpu.growth.ensemble import Ensemble, Integers, Reference, count_outcomes, tally
+from gsvm_gpu.growth.ensemble import Ensemble, Reference, count_outcomes, tally
 from gsvm_gpu.progress import stage
 
 NEIGHBOURS = 24
@@ -253,12 +253,6 @@ def window_counts(marked: Array, radius: int) -> Array:
             counts[:-shift] += line[shift:]
         counts = counts.T
     return counts
-
-
-def reached(backend: Backend, times: Array, step_sum: Array) -> tuple[Integers, Integers, Integers]:
-    """On the host: the cells of two flat tallies that some run develops, and their tallies."""
-    cells = backend.xp.flatnonzero(times != 0)
-    return to_host(cells.astype(np.uint32)), to_host(times[cells]), to_host(step_sum[cells])
 
 
 def _segments_of_zones(zone: Array, zones: int) -> Array:

@@ -359,24 +359,33 @@ def _take_best(
 
 
 @inlined
+def _add_to_row(work: _Workspace, first: int, counts: simd.Vector) -> None:
+    """Add to the state of five cells in a row, and void their peaks."""
+    store(work.state, first, load(work.state, first) + counts)
+    work.peaks[np.uint64(first) // np.uint64(SEGMENT)] = np.inf
+    work.peaks[np.uint64(first + 4) // np.uint64(SEGMENT)] = np.inf
+
+
+@inlined
 def _develop(world: MooreWorld, work: _Workspace, cells: Words) -> None:
-    """Count new cells into their windows, and void the peaks there."""
-    columns, lane = world.columns, simd.counting(0)
+    """Close new cells, and count them into their windows."""
+    columns, lane, per_row = world.columns, simd.counting(0), 1 / world.columns
     none, one = simd.filled(work.state, 0), simd.filled(work.state, 1)
     for at in range(len(cells)):
-        simd.prefetch(work.state, item(cells, min(at + _AHEAD, len(cells) - 1)) + 2 * columns)
-        row: Any = np.int64(item(cells, at) // np.uint32(columns))
-        column = item(cells, at) - row * columns
-        left = max(column - 2, 0)
-        width = min(column + 3, columns) - left
-        window = where(lane < width, one, none)
+        simd.prefetch(work.state, item(cells, min(at + 2 * _AHEAD, len(cells) - 1)) + 2 * columns)
+        # Each 64 are shuffled, since a load would wait for the overlapping store of a neighbour.
+        cell: Any = np.int64(item(cells, at & ~63 | at * 9 & 63 if at | 63 < len(cells) else at))
+        row = int((cell + 0.5) * per_row)
+        column = cell - row * columns
+        if 2 <= row < world.rows - 2 and 2 <= column < columns - 2:
+            for down in range(-2, 3):
+                counts = where(lane < 5, one, none) + where(lane == 2, CLOSED * (down == 0), none)
+                _add_to_row(work, cell + down * columns - 2, counts)
+            continue
+        left, stop = max(column - 2, 0), min(column + 3, columns)
         for near in range(max(row - 2, 0), min(row + 3, world.rows)):
-            first = np.uint64(near * columns + left)
-            store(work.state, first, load(work.state, first) + window)
-            work.peaks[first // np.uint64(SEGMENT)] = np.inf
-            work.peaks[(first + np.uint64(4)) // np.uint64(SEGMENT)] = np.inf
-    for cell in cells:
-        work.state[cell] |= CLOSED
+            _add_to_row(work, near * columns + left, where(lane < stop - left, one, none))
+        work.state[cell] += CLOSED
 
 
 @compiled
