@@ -34,6 +34,7 @@ Indices = NDArray[np.int32]
 
 _RUNS = (4096, 256, LANES, 1)
 _SORTED_TOGETHER = 2**17
+_MAX_POWER = 40
 
 
 class _Shortlists(NamedTuple):
@@ -221,6 +222,7 @@ class _Scratch(NamedTuple):
     """float64: from each cell to each doubtful site."""
     lanes: NDArray[np.uint16]
     """For each site of the shortlist, the cells that count it."""
+    odds: Reals
 
 
 def average_models(X: Reals, places: Reals, models: LocalModels) -> Reals:
@@ -237,6 +239,7 @@ def average_models(X: Reals, places: Reals, models: LocalModels) -> Reals:
             simd.aligned_zeros((2, LANES), np.float64),
             simd.aligned_zeros((len(table), LANES), np.float64),
             np.empty(len(table) + LANES, np.uint16),
+            simd.aligned_zeros((len(table) + 3, LANES), np.float32),
         )
         lists = _shortlists(table[:, :EAST_REST])
         has_rest = sites_have_rest or bool(parts[EAST_REST:].any())
@@ -301,14 +304,13 @@ def _choose_sites(
     surely_within: float,
     scratch: _Scratch,
 ) -> None:
-    """Fill `scratch.lanes` for a shortlist of `sites`, and with 0 for a vector after them."""
+    """Fill `scratch.lanes` for a shortlist of `sites`."""
     in_doubt, x, y = 0, load(scratch.places, 0), load(scratch.places, LANES)
     for at in range(0, len(sites), LANES):
         doubtful = (load(from_centre, at) >= surely_within) & (simd.counting(at) < len(sites))
         simd.store_packed_loosely(scratch.doubtful, in_doubt, (simd.counting(at), doubtful))
         in_doubt += simd.count(doubtful)
         store(scratch.lanes, at, 2**LANES - 1)
-    store(scratch.lanes, len(sites), 0)
     for at in range(in_doubt):
         row = 2 * item(sites, item(scratch.doubtful, at))
         across, up = x - item(models.sites, row), y - item(models.sites, row + 1)
@@ -323,27 +325,9 @@ def _choose_sites(
 
 
 @inlined
-def _add_model(
-    sums: tuple[Vector, Vector], power: Vector, squared: Vector, lanes: np.uint16
-) -> tuple[Vector, Vector]:
-    """Add to the sums of P / d^2 and of 1 / d^2, with one division."""
-    odds = 1 + simd.exp2(simd.minimum(power, 40))
-    weighted = where(simd.mask_of(lanes), 1 / (squared * odds), 0)
-    return sums[0] + weighted, fma(weighted, odds, sums[1])
-
-
-@inlined
-def _weighted_mean(
-    place: tuple[Vector, ...],
-    has_rest: bool,
-    table: Reals,
-    sites: Indices,
-    used: int,
-    scratch: _Scratch,
-) -> Vector:
-    """Sites are taken four at a time. Any that follow the list are old entries, with no lanes."""
-    zero, width, lanes = simd.filled(table, 0), table.shape[1], scratch.lanes
-    sums = zero, zero
+def _find_odds(table: Reals, sites: Indices, used: int, cells: Cells, odds: Reals) -> None:
+    """1 / P of each site's model. Sites are taken four at a time, so some after the list are too."""
+    width = table.shape[1]
     for at in range(0, len(sites), 4):
         i, j = item(sites, at) * width, item(sites, at + 1) * width
         k, m = item(sites, at + 2) * width, item(sites, at + 3) * width
@@ -352,15 +336,31 @@ def _weighted_mean(
         c = simd.filled(table, item(table, k + OFFSET))
         d = simd.filled(table, item(table, m + OFFSET))
         for slot in range(used):
-            feature = item(scratch.cells.used, slot)
-            x, slope = load(scratch.cells.values, feature * LANES), SLOPES + feature
+            feature = item(cells.used, slot)
+            x, slope = load(cells.values, feature * LANES), SLOPES + feature
             a, b = fma(x, item(table, i + slope), a), fma(x, item(table, j + slope), b)
             c, d = fma(x, item(table, k + slope), c), fma(x, item(table, m + slope), d)
-        sums = _add_model(sums, a, _squared_to_site(place, has_rest, table, i), item(lanes, at))
-        sums = _add_model(sums, b, _squared_to_site(place, has_rest, table, j), item(lanes, at + 1))
-        sums = _add_model(sums, c, _squared_to_site(place, has_rest, table, k), item(lanes, at + 2))
-        sums = _add_model(sums, d, _squared_to_site(place, has_rest, table, m), item(lanes, at + 3))
-    return sums[0] / sums[1]
+        store(odds, at * LANES, simd.minimum(a, _MAX_POWER))
+        store(odds, (at + 1) * LANES, simd.minimum(b, _MAX_POWER))
+        store(odds, (at + 2) * LANES, simd.minimum(c, _MAX_POWER))
+        store(odds, (at + 3) * LANES, simd.minimum(d, _MAX_POWER))
+    # Short loops let the processor overlap their long chains of dependent steps.
+    for at in range(0, len(sites) * LANES, LANES):
+        store(odds, at, 1 + simd.exp2(load(odds, at)))
+
+
+@inlined
+def _weighted_mean(
+    place: tuple[Vector, ...], has_rest: bool, table: Reals, sites: Indices, scratch: _Scratch
+) -> Vector:
+    """sum(P / d^2) / sum(1 / d^2), with one division for each site."""
+    total = total_weight = simd.filled(table, 0)
+    for at in range(len(sites)):
+        squared = _squared_to_site(place, has_rest, table, item(sites, at) * table.shape[1])
+        odds = load(scratch.odds, at * LANES)
+        weighted = where(simd.mask_of(item(scratch.lanes, at)), 1 / (squared * odds), 0)
+        total, total_weight = total + weighted, fma(weighted, odds, total_weight)
+    return total / total_weight
 
 
 @compiled
@@ -390,7 +390,8 @@ def _average(
                 scratch.places[axis, lane] = given_places[rows[lane], axis]
         _choose_sites(models, sites, lists.squared, surely_within, scratch)
         used = load_cells(X, rows, models.centre, 1.0, scratch.cells)
-        mean = _weighted_mean(place, has_rest, models.table, sites, used, scratch)
+        _find_odds(models.table, sites, used, scratch.cells, scratch.odds)
+        mean = _weighted_mean(place, has_rest, models.table, sites, scratch)
         store(scratch.cells.values, 0, mean)
         for lane in range(LANES):
             means[rows[lane]] = scratch.cells.values[0, lane]
