@@ -2,6 +2,8 @@
 
 No Gram matrix is kept. Computing a row is as quick as fetching it from main memory, so the only
 cache is the working set's own separations, and memory grows with the samples, not their square.
+Near the solution few samples can still move, so working sets are drawn from a copy of those alone
+("shrinking"), and the others' slopes catch up afterwards. Convergence is judged on all samples.
 """
 
 from typing import NamedTuple
@@ -30,14 +32,25 @@ _WORKING_SET = 256
 _NOBODY = -1
 
 
-class _WorkingSet(NamedTuple):
+class _Subset(NamedTuple):
+    """Some samples of a larger problem, as a problem of their own."""
+
     members: NDArray[np.int32]
     dual: Dual
     points: Reals
-    separations: Reals
     changes: Reals
+
+
+class _WorkingSet(NamedTuple):
+    subset: _Subset
+    separations: Reals
     taken: Reals
-    """For every sample of the whole problem: infinity if it is a member, else 0."""
+    """For every sample of the larger problem: infinity if it is a member, else 0."""
+
+
+def _empty_subset(size: int, features: int, real: type) -> _Subset:
+    points, changes = simd.aligned_zeros((features, size), real), simd.aligned_zeros(size, real)
+    return _Subset(np.full(size, _NOBODY, np.int32), empty_dual(size, real), points, changes)
 
 
 def solve_folds(
@@ -57,16 +70,14 @@ def solve_folds(
     def solve(problem: int) -> None:
         kernel, held = divmod(problem, folds)
         working = _WorkingSet(
-            np.full(_WORKING_SET, _NOBODY, np.int32),
-            empty_dual(_WORKING_SET, real),
-            simd.aligned_zeros((features, _WORKING_SET), real),
+            _empty_subset(_WORKING_SET, features, real),
             simd.aligned_zeros((_WORKING_SET, _WORKING_SET), real),
-            simd.aligned_zeros(_WORKING_SET, real),
             simd.aligned_zeros(padded.shape[2], real),
         )
+        room = _empty_subset(padded.shape[2], features, real), working
         whole, limits = empty_dual(samples, real), (accuracy.tol, accuracy.max_iter)
         found = fits.margins[kernel], fits.intercepts[kernel, held], fits.steps[kernel, held]
-        _solve(padded[kernel], signed_weights, fold == held, C, *limits, whole, working, *found)
+        _solve(padded[kernel], signed_weights, fold == held, C, *limits, whole, *room, *found)
         fits.beta[kernel, held] = whole.beta[:samples]
 
     map_threads(solve, range(kernels * folds))
@@ -74,13 +85,15 @@ def solve_folds(
 
 
 @inlined
-def _violation(whole: Dual) -> float:
-    top = bottom = simd.filled(whole.slope, -np.inf)
-    for at in range(0, len(whole.slope), LANES):
-        slope = load(whole.slope, at)
-        top = simd.maximum(slope - load(whole.cannot_rise, at), top)
-        bottom = simd.maximum(0 - slope - load(whole.cannot_fall, at), bottom)
-    return simd.largest(top) + simd.largest(bottom)
+def _extremes(dual: Dual) -> tuple[float, float]:
+    """The highest slope that can rise and the lowest that can fall. Their gap is the violation."""
+    top = simd.filled(dual.slope, -np.inf)
+    bottom = 0 - top
+    for at in range(0, len(dual.slope), LANES):
+        slope = load(dual.slope, at)
+        top = simd.maximum(slope - load(dual.cannot_rise, at), top)
+        bottom = simd.minimum(slope + load(dual.cannot_fall, at), bottom)
+    return simd.largest(top), simd.smallest(bottom)
 
 
 @inlined
@@ -89,58 +102,102 @@ def _recruit(working: _WorkingSet, first: int, slope: Reals, sign: int, barred: 
 
     That needs no sort, and always includes the steepest of all, which ensures convergence.
     """
-    quarter = len(working.members) // 4
+    members, quarter = working.subset.members, _WORKING_SET // 4
     for residue in range(0, quarter, LANES):
-        best, chosen = simd.filled(slope, -np.inf), simd.filled(working.members, _NOBODY)
+        best, chosen = simd.filled(slope, -np.inf), simd.filled(members, _NOBODY)
         for at in range(residue, len(slope), quarter):
             steepness = load(slope, at) * sign - load(barred, at) - load(working.taken, at)
             chosen = where(steepness > best, simd.counting(at), chosen)
             best = simd.maximum(steepness, best)
-        store(working.members, first + residue, chosen)
+        store(members, first + residue, chosen)
     for slot in range(first, first + quarter):
-        if working.members[slot] != _NOBODY:
-            working.taken[working.members[slot]] = np.inf
-
-
-@inlined
-def _renew_half(working: _WorkingSet, whole: Dual, points: Reals, half: int) -> None:
-    """Replace the older half of the members. Keeping the other half prevents zigzags."""
-    members, size = working.members, len(working.members)
-    first = half * size // 2
-    for slot in range(first, first + size // 2):
         if members[slot] != _NOBODY:
-            working.taken[members[slot]] = 0
-    _recruit(working, first, whole.slope, 1, whole.cannot_rise)
-    _recruit(working, first + size // 4, whole.slope, -1, whole.cannot_fall)
-    for slot in range(size):
-        sample = members[slot]
-        if sample == _NOBODY:
-            place(working.dual, slot, 0, 0)
-            continue
-        place(working.dual, slot, whole.lower[sample] + whole.upper[sample], whole.beta[sample])
-        working.dual.slope[slot] = whole.slope[sample]
-        for feature in range(len(points)):
-            working.points[feature, slot] = points[feature, sample]
-    fill_separations(working.separations, working.points, size, True)
+            working.taken[members[slot]] = np.inf
 
 
 @inlined
-def _adopt(working: _WorkingSet, whole: Dual, points: Reals) -> None:
-    """Carry the working set's solution into the whole problem."""
+def _dismiss(working: _WorkingSet, start: int, stop: int) -> None:
+    members = working.subset.members
+    for slot in range(start, stop):
+        if members[slot] != _NOBODY:
+            working.taken[members[slot]], members[slot] = 0, _NOBODY
+
+
+@inlined
+def _copy_members(subset: _Subset, whole: Dual, points: Reals) -> None:
+    for slot, sample in enumerate(subset.members):
+        if sample == _NOBODY:
+            place(subset.dual, slot, 0, 0)
+            continue
+        place(subset.dual, slot, whole.lower[sample] + whole.upper[sample], whole.beta[sample])
+        subset.dual.slope[slot] = whole.slope[sample]
+        for feature in range(len(points)):
+            subset.points[feature, slot] = points[feature, sample]
+
+
+@compiled
+def _adopt(subset: _Subset, whole: Dual, points: Reals) -> None:
+    """Carry a subset's solution into the larger problem. That uses up the subset's points."""
     changed = 0
-    for slot in range(len(working.members)):
-        sample, beta = working.members[slot], working.dual.beta[slot]
+    for slot, sample in enumerate(subset.members):
+        beta = subset.dual.beta[slot]
         if sample != _NOBODY and beta != whole.beta[sample]:
-            working.changes[changed] = beta - whole.beta[sample]
+            subset.changes[changed] = beta - whole.beta[sample]
             for feature in range(len(points)):
-                working.points[feature, changed] = points[feature, sample]
+                subset.points[feature, changed] = points[feature, sample]
             move(whole, sample, beta)
             changed += 1
-    for slot in range(changed, len(working.members)):
-        working.changes[slot] = 0
+    subset.changes[changed:] = 0
     for at in range(0, points.shape[1], LANES):
-        sums = kernel_sums(points, at, working.points, working.changes, changed)
+        sums = kernel_sums(points, at, subset.points, subset.changes, changed)
         store(whole.slope, at, load(whole.slope, at) - sums)
+
+
+@compiled
+def _run_rounds(
+    dual: Dual, points: Reals, working: _WorkingSet, goal: float, enough: float, most_steps: int
+) -> int:
+    """Solve working sets until the violation is within `goal`, and count the steps."""
+    steps = first = 0
+    _dismiss(working, 0, _WORKING_SET)
+    while steps < most_steps:
+        top, bottom = _extremes(dual)
+        if top - bottom <= goal:
+            break
+        # The newer half of the members stays, which prevents zigzags.
+        _dismiss(working, first, first + _WORKING_SET // 2)
+        _recruit(working, first, dual.slope, 1, dual.cannot_rise)
+        _recruit(working, first + _WORKING_SET // 4, dual.slope, -1, dual.cannot_fall)
+        first = _WORKING_SET // 2 - first
+        _copy_members(working.subset, dual, points)
+        fill_separations(working.separations, working.subset.points, _WORKING_SET, True)
+        tolerance = max(enough / 2, WORKING_SET_PROGRESS * (top - bottom))
+        steps += 1 + descend(
+            working.subset.dual, working.separations, tolerance, most_steps - steps
+        )
+        _adopt(working.subset, dual, points)
+    return steps
+
+
+@compiled
+def _movable(room: _Subset, whole: Dual, top: float, bottom: float) -> _Subset:
+    """The samples that are part of some violating pair, listed in the memory of `room`."""
+    count = 0
+    for at, slope in enumerate(whole.slope):
+        room.members[count] = at
+        count += (slope - whole.cannot_rise[at] >= bottom) | (slope + whole.cannot_fall[at] <= top)
+    size, dual = count + -count % LANES, room.dual
+    room.members[count:size] = _NOBODY
+    dual = Dual(
+        dual.beta[:size],
+        dual.lower[:size],
+        dual.upper[:size],
+        dual.slope[:size],
+        dual.cannot_rise[:size],
+        dual.cannot_fall[:size],
+    )
+    points = room.points.ravel()[: len(room.points) * size].reshape(-1, size)
+    return _Subset(room.members[:size], dual, points, room.changes[:size])
 
 
 @compiled
@@ -152,6 +209,7 @@ def _solve(
     tol: float,
     max_iter: int,
     whole: Dual,
+    room: _Subset,
     working: _WorkingSet,
     margins: Reals,
     intercepts: Reals,
@@ -160,22 +218,26 @@ def _solve(
     samples = len(held_out)
     for at in range(len(whole.beta)):
         place(whole, at, signed_weights[at] if at < samples and not held_out[at] else 0, 0)
-    half, last_inverse = 0, 0.0
+    last_inverse = 0.0
     for which in range(len(C)):
         # Samples that take no part have a target of 0, so their slope is just -K beta.
         inverse = 1 / C[which]
         for at in range(samples):
             whole.slope[at] += np.sign(whole.lower[at] + whole.upper[at]) * (inverse - last_inverse)
-        last_inverse, steps = inverse, 0
+        last_inverse, enough, steps = inverse, tol * inverse, 0
         while steps < max_iter:
-            violation = _violation(whole)
-            if violation <= tol * inverse:
+            top, bottom = _extremes(whole)
+            if top - bottom <= enough:
                 break
-            _renew_half(working, whole, points, half)
-            tolerance = max(0.5 * tol * inverse, WORKING_SET_PROGRESS * violation)
-            steps += 1 + descend(working.dual, working.separations, tolerance, max_iter - steps)
-            _adopt(working, whole, points)
-            half = 1 - half
+            movable, left = _movable(room, whole, top, bottom), max_iter - steps
+            if 2 * len(movable.members) > samples:
+                goal = max(enough, (top - bottom) / 2)
+                steps += _run_rounds(whole, points, working, goal, enough, left)
+                continue
+            goal = max(enough, WORKING_SET_PROGRESS * (top - bottom))
+            _copy_members(movable, whole, points)
+            steps += _run_rounds(movable.dual, movable.points, working, goal, enough, left)
+            _adopt(movable, whole, points)
         intercepts[which], steps_taken[which] = intercept(whole, C[which]), steps
         for at in range(samples):
             if held_out[at]:
