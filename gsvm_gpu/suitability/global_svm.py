@@ -1,5 +1,6 @@
 """One RBF SVM for the whole region."""
 
+import math
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -74,7 +75,12 @@ def _solve_folds(
     C: Floats,
     accuracy: Accuracy,
 ) -> FoldFits:
-    points = backend.asarray((X - X.mean(axis=0)).T) * backend.asarray(scales[..., None])
+    # Columns with a scale of 0 are left out, in fours so that a GPU compiles few kernels.
+    scales = np.broadcast_to(scales, (len(scales), X.shape[1]))
+    width = 4 * math.ceil(np.count_nonzero(scales, axis=1).max() / 4)
+    columns = np.argsort(scales == 0, axis=1, kind="stable")[:, :width]
+    points = backend.asarray((X - X.mean(axis=0)).T)[backend.asarray(columns)]
+    points *= backend.asarray(np.take_along_axis(scales, columns, axis=1)[..., None])
     points, signed = (backend.asarray(each, accuracy.real) for each in (points, signed_weights))
     fold, C = backend.asarray(fold), backend.asarray(C)
     return backend.svm.solve_folds(points, signed, fold, C, accuracy)

@@ -12,7 +12,7 @@ from gsvm_gpu.suitability.global_svm import DEFAULT_C
 from gsvm_gpu.suitability.local_search import LocalClassifier, Models, Solver
 from gsvm_gpu.suitability.neighbourhoods import DEFAULT_BANDWIDTH
 
-_VALUES_PER_BATCH = 2**20
+_VALUES_PER_BATCH = 2**17
 _MAX_STEPS = 200
 # A step that moves no log odds by more than this leaves an error of about its square.
 _LAST_STEP = 1e-3
@@ -59,7 +59,7 @@ class LocalLogistic(LocalClassifier):
         """Fit to `X` (samples, features) at `coords` (samples, 2), in any planar unit."""
         backend = get_backend(self.device)
         X, signs = self._samples(X, y)
-        pairs = _VALUES_PER_BATCH // (X.shape[1] + 1)
+        pairs = backend.window_cells(_VALUES_PER_BATCH) // (X.shape[1] + 1)
         solver = Solver(partial(_solve, backend.xp), np.float64, pairs)
         _, capped, fits = self._search(backend, (X, signs, coords), choices("C", self.C), solver)
         if capped:

@@ -286,8 +286,8 @@ def _kth_smallest(rows: Reals, length: int, k: int) -> tuple[Vector, Vector]:
             value = load(rows, row * LANES)
             inside = value <= pivot
             within = where(inside, within + 1, within)
-            below = where(inside, simd.maximum(value, below), below)
-            above = where(inside, above, simd.minimum(value, above))
+            below = simd.maximum(where(inside, value, 0), below)
+            above = simd.minimum(where(inside, high, value), above)
         low = where(within < k, above, where(within == k, below, low))
         high = where(within < k, high, below)
     ties = none + k

@@ -229,6 +229,11 @@ def fma(call: _Call, a: Any, b: Any, c: Any) -> Any:
     return call.llvm("fmuladd.{}", values[0].type, *values)
 
 
+@_operation(_vector_among)
+def sqrt(call: _Call, value: Any) -> Any:
+    return call.llvm("sqrt.{}", value.type, value)
+
+
 @_operation(lambda _: types.intp)
 def bits(call: _Call, mask: Any) -> Any:
     """A mask as an integer, lane 0 lowest."""

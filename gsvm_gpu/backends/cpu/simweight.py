@@ -11,6 +11,8 @@ from gsvm_gpu.backends.cpu.simd import LANES, Vector, item, load, store, where
 from gsvm_gpu.backends.cpu.threads import for_spans
 from gsvm_gpu.backends.protocol.simweight import FARTHEST, HEADROOM, LEAF, LEAST_REACH, Leaves
 
+_REMEMBERED = 2**15
+_GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
 _HUGE = np.float32(3e38)
 _LOG2_E = math.log2(math.e)
 
@@ -81,8 +83,8 @@ def _kth_smallest(values: Reals, length: int, k: int, high: float) -> tuple[floa
         for at in range(0, length, LANES):
             value = load(values, at)
             near = value <= pivot
-            below = where(near, simd.maximum(value, below), below)
-            above = where(near, above, simd.minimum(value, above))
+            below = simd.maximum(where(near, value, 0), below)
+            above = simd.minimum(where(near, high, value), above)
             inside += simd.count(near)
         if inside < k:
             low, under = simd.smallest(above), inside
@@ -121,11 +123,26 @@ def _sum_of_changed(squared: Reals, tags: Reals, length: int, limit: float, room
     store(room, changed, 1)
     total = simd.filled(room, 0)
     for at in range(0, changed, LANES):
-        for lane in range(LANES):
-            room[np.uint64(at + lane)] = np.sqrt(item(room, at + lane))
-        similarity = 1 / (1 + simd.exp2(-_LOG2_E / load(room, at)))
+        similarity = 1 / (1 + simd.exp2(-_LOG2_E / simd.sqrt(load(room, at))))
         total += where(simd.counting(at) < changed, similarity, 0)
     return simd.total(total)
+
+
+@inlined
+def _hash(x: Reals) -> np.uint64:
+    """32 bits."""
+    mixed = np.uint64(0)
+    for value in x:
+        mixed = (mixed ^ np.uint64(np.float32(value).view(np.uint32))) * _GOLDEN_RATIO
+    return mixed >> np.uint64(32)
+
+
+@inlined
+def _starts_with(entry: Reals, x: Reals) -> bool:
+    same = True
+    for driver in range(len(x)):
+        same &= entry[driver] == x[driver]
+    return same
 
 
 @compiled
@@ -137,11 +154,17 @@ def _memberships(
     touched = np.empty(len(bounds) + LANES, np.int32)
     lists = np.empty((3, leaves.tags.size + LANES), np.float32)
     squared, tags, room = lists[0], lists[1], lists[2]
+    # Drivers such as classes and grid distances repeat, so the results are remembered by hash.
+    known = np.full((min(stop - start, _REMEMBERED), len(x) + 1), np.nan, np.float32)
     limit = np.float32(1)
     for cell in range(start, stop):
         for driver in range(len(x)):
             z = (X[cell, leaves.columns[driver]] - leaves.centre[driver]) * leaves.scale[driver]
             x[driver] = z if abs(z) < FARTHEST else FARTHEST
+        entry = known[_hash(x) * np.uint64(len(known)) >> np.uint64(32)]
+        if not leave_out and _starts_with(entry, x):
+            found[cell] = entry[-1]
+            continue
         _measure_boxes(x, leaves.stretch, leaves.boxes, bounds)
         reach, growth = np.float32(np.maximum(limit * HEADROOM, LEAST_REACH)), 1.5
         while True:
@@ -160,3 +183,6 @@ def _memberships(
         if within > count:
             _drop_late_ties(squared, tags, length, limit, within - count, room)
         found[cell] = _sum_of_changed(squared, tags, length, limit, room) / count
+        for driver in range(len(x)):
+            entry[driver] = x[driver]
+        entry[-1] = found[cell]
