@@ -1,6 +1,6 @@
 // Two-coordinate descent on a small SVM dual, by one block: the twin of backends/cpu/dual.py.
-// Needs real, FEATURES, THREADS and SLOTS. Each thread keeps SLOTS samples in registers, and
-// kernel rows are computed when they are needed.
+// Needs real, FEATURES, THREADS, SLOTS, STEPS_PER_EXTRAPOLATION and MAX_EXTRAPOLATION. Each thread
+// keeps SLOTS samples in registers, and kernel rows are computed when they are needed.
 
 constexpr real LEAST_SEPARATION = 1e-20;
 constexpr int WARPS = THREADS / WARP;
@@ -20,7 +20,7 @@ struct __align__(16) Variable {
 };
 
 struct Slot : Variable {
-    real x[FEATURES];
+    real x[FEATURES], earlier_beta, earlier_slope;
 };
 
 // What the whole block needs to know of a chosen sample.
@@ -59,13 +59,41 @@ __device__ inline void nominate(Choice& choice, const Slot& slot, real merit, re
     for (int feature = 0; feature < FEATURES; ++feature) choice.x[feature] = slot.x[feature];
 }
 
+// Goes on along the net move since `earlier_beta`, to the optimum or a bound on that line.
+__device__ inline void extrapolate(Slot (&slots)[SLOTS], real top) {
+    real rise = 0, bend = 0, length = MAX_EXTRAPOLATION, room[SLOTS];
+#pragma unroll
+    for (int s = 0; s < SLOTS; ++s) {
+        const Slot& slot = slots[s];
+        const real moved = slot.beta - slot.earlier_beta;
+        rise += moved * (slot.slope - top);
+        bend += moved * (slot.earlier_slope - slot.slope);
+        const real to_bound = (moved > 0 ? slot.upper : slot.lower) - slot.beta;
+        room[s] = moved == 0 ? infinity() : quick_divide(to_bound, moved);
+        length = min(length, room[s]);
+    }
+    length = block_reduce(length, Least());
+    if (length <= 0) return;
+    rise = block_reduce(rise, Sum()), bend = block_reduce(bend, Sum());
+    if (rise <= 0) return;
+    if (rise < length * bend) length = quick_divide(rise, bend);
+#pragma unroll
+    for (int s = 0; s < SLOTS; ++s) {
+        Slot& slot = slots[s];
+        const real moved = slot.beta - slot.earlier_beta;
+        const real further = min(max(slot.beta + moved * length, slot.lower), slot.upper);
+        slot.beta = room[s] > length ? further : moved > 0 ? slot.upper : slot.lower;
+        slot.slope += (slot.slope - slot.earlier_slope) * length;
+    }
+}
+
 // Takes second-order steps and counts them. Leaves the slopes shifted by a constant.
 template <bool RBF>
-__device__ inline i64 descend(Slot (&slots)[SLOTS], real tolerance, i64 most_steps) {
+__device__ inline int descend(Slot (&slots)[SLOTS], real tolerance, int most_steps) {
     // Risers alternate between two buffers, so that a step needs only two barriers.
     __shared__ Choice risers[2][WARPS], fallers[WARPS];
     __syncthreads();
-    for (i64 step = 0; step < most_steps; ++step) {
+    for (int step = 0; step < most_steps; ++step) {
         real best = -infinity();
         int riser = 0, faller = 0;
 #pragma unroll
@@ -112,6 +140,10 @@ __device__ inline i64 descend(Slot (&slots)[SLOTS], real tolerance, i64 most_ste
             if (s == faller && warp_index() == falling_warp)
                 slot.beta = taken == j.room ? slot.lower : slot.beta - taken;
         }
+        if ((step + 1) % STEPS_PER_EXTRAPOLATION) continue;
+        if (step > STEPS_PER_EXTRAPOLATION) extrapolate(slots, i.slope);
+#pragma unroll
+        for (Slot& slot : slots) slot.earlier_beta = slot.beta, slot.earlier_slope = slot.slope;
     }
     return most_steps;
 }

@@ -60,8 +60,8 @@ __device__ inline void move_targets(Variable* variables, int samples, double by)
 }
 
 // Solves for the members, and lists the changes in `terms`. Returns the steps taken.
-__device__ inline i64 solve_members(const int (&members)[SLOTS], const real* points, int samples,
-                                    Variable* variables, real tolerance, i64 most_steps, Term* terms,
+__device__ inline int solve_members(const int (&members)[SLOTS], const real* points, int samples,
+                                    Variable* variables, real tolerance, int most_steps, Term* terms,
                                     i64& changes) {
     Slot slots[SLOTS];
 #pragma unroll
@@ -73,7 +73,7 @@ __device__ inline i64 solve_members(const int (&members)[SLOTS], const real* poi
         for (int feature = 0; feature < FEATURES; ++feature)
             slots[s].x[feature] = points[(i64)feature * samples + sample];
     }
-    const i64 steps = descend<true>(slots, tolerance, most_steps);
+    const int steps = descend<true>(slots, tolerance, most_steps);
     changes = 0;
 #pragma unroll
     for (int s = 0; s < SLOTS; ++s) {

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from gsvm_gpu import LGSVM
+from gsvm_gpu import LGSVM, GlobalSVM, SimWeight
 from gsvm_gpu.backends import is_on_gpu, to_host
 from gsvm_gpu.backends.cuda import neighbours
 from gsvm_gpu.backends.protocol.neighbours import LocalModels
@@ -144,3 +144,27 @@ def test_estimators_agree_and_keep_device_arrays(cuda):
     found = theirs.predict_proba(cuda.asarray(X), cuda.asarray(coords + 5))
     assert is_on_gpu(found) and not is_on_gpu(theirs.predict_proba(X, coords))
     np.testing.assert_allclose(to_host(found), ours.predict_proba(X, coords + 5), atol=1e-2)
+
+
+def test_work_cut_into_many_launches_gives_the_same_models(emulator, monkeypatch):
+    X, y, coords = growth_samples(50)
+
+    def probabilities():
+        model = LGSVM(1, 4, 20, local_C=[1, 30], weight=0.5, cv=2, tol=1e-5, device="cuda")
+        similar = SimWeight([3, 9], device="cuda").fit(X, y)
+        found = model.fit(X, y, coords).predict_proba(X, coords + 5), similar.predict_proba(X)
+        return np.column_stack([*found, similar.cv_probability_]), len(emulator.launches)
+
+    whole, launches = probabilities()
+    monkeypatch.setattr("gsvm_gpu.backends.cuda.runtime._OPERATIONS_PER_MULTIPROCESSOR", 1)
+    monkeypatch.setattr("gsvm_gpu.backends.cuda.svm._LOCAL_LAUNCH_STEPS", 20)
+    in_parts, all_launches = probabilities()
+    np.testing.assert_allclose(in_parts, whole, atol=1e-3)
+    assert all_launches - 2 * launches > 5 * 24
+
+
+@pytest.mark.parametrize("features", [24, 70])
+def test_the_rbf_search_fits_a_small_gpu(small_cuda, features):
+    X, y, _ = growth_samples(600, features)
+    ours, theirs = (GlobalSVM(1, 0.1, cv=2, device=on).fit(X, y) for on in ("cpu", "cuda"))
+    np.testing.assert_allclose(theirs.predict_proba(X), ours.predict_proba(X), atol=3e-3)

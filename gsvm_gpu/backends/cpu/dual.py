@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from gsvm_gpu.backends.cpu import simd
 from gsvm_gpu.backends.cpu.compiling import inlined
 from gsvm_gpu.backends.cpu.simd import LANES, Vector, item, load, store, where
+from gsvm_gpu.backends.protocol.svm import MAX_EXTRAPOLATION, STEPS_PER_EXTRAPOLATION
 
 Reals = NDArray[np.floating[Any]]
 
@@ -30,6 +31,9 @@ class Dual(NamedTuple):
     cannot_rise: Reals
     """0, or infinity at the upper bound: cheaper to subtract than to compare and mask."""
     cannot_fall: Reals
+    earlier_beta: Reals
+    """As it was after the last extrapolation."""
+    earlier_slope: Reals
 
 
 def empty_dual(size: int, real: type) -> Dual:
@@ -83,12 +87,46 @@ def fill_separations(separations: Reals, points: Reals, count: int, rbf: bool) -
 
 
 @inlined
+def _extrapolate(dual: Dual, top: float) -> None:
+    """Go on along the net move since `earlier_beta`, to the optimum or a bound on that line.
+
+    Steps zigzag where a problem is flat, and their sum points along the valley. The moves add up
+    to 0, so measuring slopes from `top` changes nothing but the rounding.
+    """
+    gain = curvature = simd.filled(dual.beta, 0)
+    room = gain + MAX_EXTRAPOLATION
+    for at in range(0, len(dual.beta), LANES):
+        beta, slope = load(dual.beta, at), load(dual.slope, at)
+        moved = beta - load(dual.earlier_beta, at)
+        gain += moved * (slope - top)
+        curvature += moved * (load(dual.earlier_slope, at) - slope)
+        bound = where(moved > 0, load(dual.upper, at), load(dual.lower, at))
+        room = simd.minimum(where(moved == 0, room, (bound - beta) / moved), room)
+    rise, bend, length = simd.total(gain), simd.total(curvature), simd.smallest(room)
+    if rise <= 0 or length <= 0:
+        return
+    if rise < length * bend:
+        length = rise / bend
+    for at in range(0, len(dual.beta), LANES):
+        beta, slope = load(dual.beta, at), load(dual.slope, at)
+        lower, upper = load(dual.lower, at), load(dual.upper, at)
+        moved = beta - load(dual.earlier_beta, at)
+        bound = where(moved > 0, upper, lower)
+        further = simd.minimum(simd.maximum(beta + moved * length, lower), upper)
+        beta = where(moved == 0, beta, where((bound - beta) / moved <= length, bound, further))
+        store(dual.beta, at, beta)
+        store(dual.slope, at, slope + (slope - load(dual.earlier_slope, at)) * length)
+        store(dual.cannot_rise, at, where(beta < upper, 0, simd.filled(dual.beta, np.inf)))
+        store(dual.cannot_fall, at, where(beta > lower, 0, simd.filled(dual.beta, np.inf)))
+
+
+@inlined
 def descend(dual: Dual, separations: Reals, tolerance: float, most_steps: int) -> int:
     """Take second-order steps (Fan, Chen and Lin 2005) and count them.
 
     Leaves `slope` shifted by a constant. The count is `most_steps` if it did not converge.
     """
-    beta, lower, upper, slope, cannot_rise, cannot_fall = dual
+    beta, lower, upper, slope, cannot_rise, cannot_fall = dual[:6]
     size = len(beta)
     i = j = 0
     length = simd.filled(beta, 0)
@@ -122,6 +160,16 @@ def descend(dual: Dual, separations: Reals, tolerance: float, most_steps: int) -
         move(dual, i, item(upper, i) if taken == rise else item(beta, i) + taken)
         move(dual, j, item(lower, j) if taken == fall else item(beta, j) - taken)
         length = simd.filled(beta, taken)
+        if (step + 1) % STEPS_PER_EXTRAPOLATION == 0:
+            for at in range(0, size, LANES):
+                change = load(separations, i * size + at) - load(separations, j * size + at)
+                store(slope, at, simd.fma(length, change, load(slope, at)))
+            length = simd.filled(beta, 0)
+            if step > STEPS_PER_EXTRAPOLATION:
+                _extrapolate(dual, top)
+            for at in range(0, size, LANES):
+                store(dual.earlier_beta, at, load(beta, at))
+                store(dual.earlier_slope, at, load(slope, at))
     return most_steps
 
 

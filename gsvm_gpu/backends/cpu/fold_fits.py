@@ -125,7 +125,8 @@ def _dismiss(working: _WorkingSet, start: int, stop: int) -> None:
 
 @inlined
 def _copy_members(subset: _Subset, whole: Dual, points: Reals) -> None:
-    for slot, sample in enumerate(subset.members):
+    for slot in range(len(subset.members)):
+        sample = subset.members[slot]
         if sample == _NOBODY:
             place(subset.dual, slot, 0, 0)
             continue
@@ -135,11 +136,12 @@ def _copy_members(subset: _Subset, whole: Dual, points: Reals) -> None:
             subset.points[feature, slot] = points[feature, sample]
 
 
-@compiled
+@inlined
 def _adopt(subset: _Subset, whole: Dual, points: Reals) -> None:
     """Carry a subset's solution into the larger problem. That uses up the subset's points."""
     changed = 0
-    for slot, sample in enumerate(subset.members):
+    for slot in range(len(subset.members)):
+        sample = subset.members[slot]
         beta = subset.dual.beta[slot]
         if sample != _NOBODY and beta != whole.beta[sample]:
             subset.changes[changed] = beta - whole.beta[sample]
@@ -147,13 +149,14 @@ def _adopt(subset: _Subset, whole: Dual, points: Reals) -> None:
                 subset.points[feature, changed] = points[feature, sample]
             move(whole, sample, beta)
             changed += 1
-    subset.changes[changed:] = 0
-    for at in range(0, points.shape[1], LANES):
+    for slot in range(changed, len(subset.members)):
+        subset.changes[slot] = 0
+    for at in range(0, len(whole.slope), LANES):
         sums = kernel_sums(points, at, subset.points, subset.changes, changed)
         store(whole.slope, at, load(whole.slope, at) - sums)
 
 
-@compiled
+@inlined
 def _run_rounds(
     dual: Dual, points: Reals, working: _WorkingSet, goal: float, enough: float, most_steps: int
 ) -> int:
@@ -183,11 +186,12 @@ def _run_rounds(
 def _movable(room: _Subset, whole: Dual, top: float, bottom: float) -> _Subset:
     """The samples that are part of some violating pair, listed in the memory of `room`."""
     count = 0
-    for at, slope in enumerate(whole.slope):
-        room.members[count] = at
+    for at in range(len(whole.slope)):
+        room.members[count], slope = at, whole.slope[at]
         count += (slope - whole.cannot_rise[at] >= bottom) | (slope + whole.cannot_fall[at] <= top)
     size, dual = count + -count % LANES, room.dual
-    room.members[count:size] = _NOBODY
+    for slot in range(count, size):
+        room.members[slot] = _NOBODY
     dual = Dual(
         dual.beta[:size],
         dual.lower[:size],
@@ -195,9 +199,10 @@ def _movable(room: _Subset, whole: Dual, top: float, bottom: float) -> _Subset:
         dual.slope[:size],
         dual.cannot_rise[:size],
         dual.cannot_fall[:size],
+        dual.earlier_beta[:size],
+        dual.earlier_slope[:size],
     )
-    points = room.points.ravel()[: len(room.points) * size].reshape(-1, size)
-    return _Subset(room.members[:size], dual, points, room.changes[:size])
+    return _Subset(room.members[:size], dual, room.points, room.changes)
 
 
 @compiled
@@ -229,15 +234,15 @@ def _solve(
             top, bottom = _extremes(whole)
             if top - bottom <= enough:
                 break
-            movable, left = _movable(room, whole, top, bottom), max_iter - steps
-            if 2 * len(movable.members) > samples:
-                goal = max(enough, (top - bottom) / 2)
-                steps += _run_rounds(whole, points, working, goal, enough, left)
-                continue
-            goal = max(enough, WORKING_SET_PROGRESS * (top - bottom))
-            _copy_members(movable, whole, points)
-            steps += _run_rounds(movable.dual, movable.points, working, goal, enough, left)
-            _adopt(movable, whole, points)
+            movable = _movable(room, whole, top, bottom)
+            shrunk = 2 * len(movable.members) <= samples
+            if shrunk:
+                _copy_members(movable, whole, points)
+            dual, its_points = (movable.dual, movable.points) if shrunk else (whole, points)
+            goal = max(enough, (WORKING_SET_PROGRESS if shrunk else 0.5) * (top - bottom))
+            steps += _run_rounds(dual, its_points, working, goal, enough, max_iter - steps)
+            if shrunk:
+                _adopt(movable, whole, points)
         intercepts[which], steps_taken[which] = intercept(whole, C[which]), steps
         for at in range(samples):
             if held_out[at]:

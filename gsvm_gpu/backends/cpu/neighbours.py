@@ -326,7 +326,7 @@ def _choose_sites(
 
 @inlined
 def _find_odds(table: Reals, sites: Indices, used: int, cells: Cells, odds: Reals) -> None:
-    """1 / P of each site's model. Sites are taken four at a time, so some after the list are too."""
+    """1 / P of each site's model. They go in fours, so up to three stale sites follow the list."""
     width = table.shape[1]
     for at in range(0, len(sites), 4):
         i, j = item(sites, at) * width, item(sites, at + 1) * width

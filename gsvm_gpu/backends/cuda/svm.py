@@ -8,7 +8,9 @@ from gsvm_gpu.backends.cuda.cuml_svc import check_final_fit, final_svc
 from gsvm_gpu.backends.cuda.runtime import WARP, Defines, Program, blocks_for, c_type, launch
 from gsvm_gpu.backends.protocol.svm import (
     FARTHEST_POINT,
+    MAX_EXTRAPOLATION,
     MAX_NEWTON_STEPS,
+    STEPS_PER_EXTRAPOLATION,
     WORKING_SET_PROGRESS,
     Accuracy,
     FoldFits,
@@ -19,6 +21,7 @@ from gsvm_gpu.backends.protocol.svm import (
 __all__ = ["check_final_fit", "final_svc"]
 
 _SCORING_THREADS = 128
+_LOCAL_LAUNCH_STEPS = 4096
 _ROUND_STEPS = 512
 _ROUNDS_PER_CHECK = 16
 # With more samples, updating their slopes keeps a GPU busy without extra fits.
@@ -36,21 +39,28 @@ def _kernel_operations(features: int, real: type) -> int:
     return (2 * features + 8) * (1 if np.dtype(real) == np.float32 else 64)
 
 
+def _dual_shape(features: int, real: type, threads: int, slots: int) -> dict[str, int | str]:
+    return {
+        "real": c_type(real),
+        "FEATURES": features,
+        "THREADS": threads,
+        "SLOTS": slots,
+        "STEPS_PER_EXTRAPOLATION": STEPS_PER_EXTRAPOLATION,
+        "MAX_EXTRAPOLATION": MAX_EXTRAPOLATION,
+    }
+
+
 def _local_shape(features: int, count: int, real: type) -> Defines:
     """One warp while its registers can hold the samples, since a warp needs no second vote."""
     most_slots = max(1, min(4, 80 // _words(features + 6, real)))
     most_warps = min(WARP, _SHARED_WORDS // (3 * _words(features + 4, real)))
     threads = WARP * min(most_warps, blocks_for(count, WARP * most_slots))
-    slots = blocks_for(count, threads)
-    return {"real": c_type(real), "FEATURES": features, "THREADS": threads, "SLOTS": slots}
+    shape = _dual_shape(features, real, threads, blocks_for(count, threads))
+    return shape | {"LAUNCH_STEPS": _LOCAL_LAUNCH_STEPS}
 
 
 def _fold_shape(features: int, real: type) -> Defines:
-    return {
-        "real": c_type(real),
-        "FEATURES": features,
-        "THREADS": 128,
-        "SLOTS": 2,
+    return _dual_shape(features, real, threads=128, slots=2) | {
         "CELLS": max(1, min(4, 40 // _words(features, real))),
         "PROGRESS": str(WORKING_SET_PROGRESS),
         "ROUND_STEPS": _ROUND_STEPS,
@@ -112,13 +122,20 @@ def solve_local(
         cp.empty((problems, len(C)), bool),
     )
     shape = _local_shape(features, count, accuracy.real)
-    launch(
-        LOCAL_FITS.kernel("solve_local", **shape),
-        problems,
-        int(shape["THREADS"]),
-        *(X, neighbours, signed_weights, np.int32(count), C, np.int32(len(C))),
-        *(np.float64(accuracy.tol), np.int64(accuracy.max_iter), *fits),
-    )
+    kernel, threads = LOCAL_FITS.kernel("solve_local", **shape), int(shape["THREADS"])
+    progress = cp.zeros((problems, 2), np.int64)
+    results = *fits, progress, cp.zeros((problems, count, 2), accuracy.real)
+    step = 4 * threads * int(shape["SLOTS"]) * _kernel_operations(features, accuracy.real)
+    for span in runtime.short_spans(problems, _LOCAL_LAUNCH_STEPS * step):
+        arguments = (
+            *(X, neighbours[span], signed_weights[span], np.int32(count), C, np.int32(len(C))),
+            *(np.float64(accuracy.tol), np.int64(accuracy.max_iter)),
+            *(each[span] for each in results),
+        )
+        solved = 0
+        while solved < len(C):
+            launch(kernel, span.stop - span.start, threads, *arguments)
+            solved = to_host(progress[span, 0].min()).item()
     return fits
 
 

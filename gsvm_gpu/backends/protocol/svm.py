@@ -18,6 +18,9 @@ MAX_NEWTON_STEPS = 60
 FARTHEST_POINT = 1e15
 # A working set is solved until its violation is this share of the whole problem's.
 WORKING_SET_PROGRESS = 0.1
+# So often, the solver goes on along its net move, by at most so many times that move.
+STEPS_PER_EXTRAPOLATION = 16
+MAX_EXTRAPOLATION = 100
 
 
 def kernel_scale(gamma: Array) -> Array:
