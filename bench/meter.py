@@ -4,6 +4,7 @@ import sys
 import threading
 from collections import Counter
 from contextlib import contextmanager
+from functools import cache
 from time import thread_time
 
 _events = sys.monitoring.events
@@ -12,7 +13,7 @@ _TOOL = sys.monitoring.PROFILER_ID
 
 class _Thread(threading.local):
     def __init__(self):
-        self.stack, self.since = [("other", "outside gsvm_gpu")], thread_time()
+        self.stack, self.since = [("other", "outside gsvm_gpu")], 0.0
 
 
 class Meter:
@@ -23,13 +24,18 @@ class Meter:
     """
 
     def __init__(self, charge_for):
-        self.seconds = Counter()
+        self._seconds, self._readings = Counter(), Counter()
         self._charge_for, self._thread = charge_for, _Thread()
 
     def account(self, wanted):
         """The seconds of one account, by name."""
-        pairs = self.seconds.items()
-        return Counter({name: seconds for (account, name), seconds in pairs if account == wanted})
+        return Counter(
+            {
+                name: max(0, seconds - self._readings[account, name] * _reading_seconds())
+                for (account, name), seconds in self._seconds.items()
+                if account == wanted
+            }
+        )
 
     @contextmanager
     def running(self):
@@ -53,25 +59,41 @@ class Meter:
         finally:
             sys.monitoring.set_events(_TOOL, 0)
             sys.monitoring.free_tool_id(_TOOL)
-            self._settle(self._thread.stack[-1])
+            self._settle()
 
     def _enter(self, code, *_):
-        if not (charge := self._charge_for(code.co_filename, code.co_qualname)):
-            return sys.monitoring.DISABLE
-        stack = self._thread.stack
-        stack.append(charge(*stack[-1]))
-        if stack[-1] != stack[-2]:
-            self._settle(stack[-2])
-        return None
+        stack = self._settle()
+        if charge := self._charge_for(code.co_filename, code.co_qualname):
+            stack.append(charge(*stack[-1]))
+        self._thread.since = thread_time()
+        return None if charge else sys.monitoring.DISABLE
 
     def _leave(self, code, *_):
-        if not self._charge_for(code.co_filename, code.co_qualname):
-            return sys.monitoring.DISABLE
-        stack = self._thread.stack
-        if len(stack) > 1 and (left := stack.pop()) != stack[-1]:
-            self._settle(left)
-        return None
-
-    def _settle(self, pair):
-        self.seconds[pair] += thread_time() - self._thread.since
+        stack = self._settle()
+        charge = self._charge_for(code.co_filename, code.co_qualname)
+        if charge and len(stack) > 1:
+            stack.pop()
         self._thread.since = thread_time()
+        return None if charge else sys.monitoring.DISABLE
+
+    def _settle(self):
+        now, thread = thread_time(), self._thread
+        self._seconds[thread.stack[-1]] += now - thread.since
+        self._readings[thread.stack[-1]] += 1
+        return thread.stack
+
+
+@cache
+def _reading_seconds():
+    """The least time that the meter finds between two events with no work between them."""
+
+    def nothing():
+        pass
+
+    def mean():
+        with Meter(lambda *_: lambda *pair: pair).running() as meter:
+            for _ in range(1000):
+                nothing()
+        return meter._seconds.total() / meter._readings.total()
+
+    return min(mean() for _ in range(10))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
     from gsvm_gpu.backends.protocol.simweight import SimWeightPrimitives
     from gsvm_gpu.backends.protocol.sleuth import SleuthPrimitives
     from gsvm_gpu.backends.protocol.svm import SvmPrimitives
+
+_module = cache(import_module)
 
 
 @dataclass(frozen=True)
@@ -111,7 +114,7 @@ class Backend:
         return self._topic("measures")
 
     def _topic(self, topic: str) -> Any:
-        return import_module(f"{__name__}.{self.name}.{topic}")
+        return _module(f"{__name__}.{self.name}.{topic}")
 
 
 def is_on_gpu(array: Array) -> bool:
