@@ -1,5 +1,6 @@
-// SLEUTH simulations. A block takes one from a counter, runs it from its first year to its last,
-// and takes the next. THREADS is the block's size. With IN_SHARED its maps are in shared memory.
+// SLEUTH simulations. A block runs one through the launch's years, and takes the next from a
+// counter. THREADS is the block's size. With IN_SHARED its maps are in shared memory. Otherwise a
+// launch with one simulation for each block may stop at any year, and the next launch goes on.
 // The arguments are the fields of World, Job and Output in backends/protocol/sleuth.py.
 
 union WorkSpace {
@@ -12,12 +13,13 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) simulate(
     const u32* sources, const u32* slope_bits, const u16* ground, const double* slope_logs,
     int slopes, const int* nearest_road, const int* road_steps, const int* road_cells, int nodes,
     const double* urban_share, const double* feedback,
-    const u32* start, const double* sets, int simulations, int runs, u64 seed, int years,
-    const int* road_layer, const int* slot, int slots, const u32* observed, int observed_maps,
-    const int* windows, int window_count,
-    double* measures, double* history, int keeps_history, u32* cells, u32* lengths,
-    u32* by_rule, int most_cells, int keeps_cells, int first_run,
-    u32* all_maps, int map_words, int* all_parents, int* next_simulation
+    const u32* start, const double* sets, int simulations, int runs, int first_run, u64 seed,
+    int years, const int* road_layer, const int* slot, int slots, int shapes, const u32* observed,
+    int observed_maps, const int* windows, int window_count,
+    double* measures, double* history, int keeps_history, u32* cells, u32* lengths, u32* by_rule,
+    int most_cells, int keeps_cells,
+    u32* all_maps, int map_words, double* all_coefficients, int* all_parents,
+    int first_simulation, int end_simulation, int first_year, int end_year, int* counter
 ) {
     __shared__ WorkSpace space;
     __shared__ double coefficients[5];
@@ -32,23 +34,20 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) simulate(
     const int thread = threadIdx.x;
     if (thread == 0) odds[0] = 0;
 
-    for (;;) {
-        __syncthreads();
-        if (thread == 0) taken = atomicAdd(next_simulation, 1);
-        __syncthreads();
-        const int simulation = taken;
-        if (simulation >= simulations) break;
+    for (int simulation = first_simulation + blockIdx.x; simulation < end_simulation;) {
         const Tally tally = {keeps_cells != 0, cells + (i64)simulation * most_cells,
                              lengths + simulation, by_rule};
-        if (thread < 5) coefficients[thread] = sets[(i64)(simulation / runs) * 5 + thread];
+        double* carried = all_coefficients + 5 * blockIdx.x;
+        const double* set = first_year ? carried : sets + (i64)(simulation / runs) * 5;
+        if (thread < 5) coefficients[thread] = set[thread];
         u32 urban = 0;
         for (int index = thread; index < words; index += THREADS) {
-            now[index] = start[index];
-            urban += __popc(start[index]);
+            if (!first_year) now[index] = start[index];
+            urban += __popc(now[index]);
         }
         urban = block_reduce(urban, Sum());
 
-        for (int number = 0; number < years; ++number) {
+        for (int number = first_year; number < end_year; ++number) {
             const Year year = {seed, (u32)(first_run + simulation % runs), (u32)number,
                                road_layer[number], old, now, now + words, odds};
             __syncthreads();
@@ -76,11 +75,15 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) simulate(
                 const Record record = {measures + (i64)slot[number] * simulations + simulation,
                                        (i64)slots * simulations};
                 const u32* truth = observed_maps ? observed + (i64)slot[number] * words : nullptr;
-                sum_up(world, now, truth, record);
-                count_clusters(world, now, all_parents + (i64)blockIdx.x * words * 16, record);
+                if (truth) record.put_sum(OVERLAP, overlap(world, now, truth));
+                if (shapes) {
+                    sum_up(world, now, record);
+                    count_clusters(world, now, all_parents + (i64)blockIdx.x * words * 16, record);
+                }
                 for (int which = 0; which < window_count; ++which)
                     record.put_sum(MISMATCH + which, mismatch(world, now, truth, windows[which]));
                 if (thread == 0) {
+                    record[URBAN] = urban;
                     for (int rule = 0; rule < 4; ++rule) record[WON + rule] = won[rule];
                     for (int k = 0; k < 5; ++k) record[COEFFICIENT + k] = coefficients[k];
                 }
@@ -95,5 +98,10 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) simulate(
                 }
             }
         }
+        __syncthreads();
+        if (thread < 5) carried[thread] = coefficients[thread];
+        if (thread == 0) taken = atomicAdd(counter, 1);
+        __syncthreads();
+        simulation = first_simulation + gridDim.x + taken;
     }
 }

@@ -16,17 +16,22 @@ struct Record {
     }
 };
 
-__device__ inline void sum_up(
-    const World& world, const u32* urban, const u32* observed, const Record& record
-) {
+// This thread's part of the cells that are urban on both maps.
+__device__ inline u32 overlap(const World& world, const u32* urban, const u32* observed) {
+    u32 cells = 0;
+    for (int here = threadIdx.x; here < world.words; here += THREADS)
+        cells += __popc(urban[here] & observed[here]);
+    return cells;
+}
+
+__device__ inline void sum_up(const World& world, const u32* urban, const Record& record) {
     const int row_words = world.stride / 32;
     const u32* on_grid = world.on_grid;
-    u32 cells = 0, edges = 0, interior = 0, overlap = 0;
+    u32 edges = 0, interior = 0;
     u64 column_sum = 0, row_sum = 0, slope_sum = 0;
     for (int here = row_words + threadIdx.x; here < (world.rows + 1) * row_words; here += THREADS) {
         const u32 word = urban[here], count = __popc(word);
         if (!word) continue;
-        cells += count;
         row_sum += count * (here / row_words - 1);
         column_sum += count * (here % row_words) * 32 + __popc(word & 0xAAAAAAAAu) +
                       2 * __popc(word & 0xCCCCCCCCu) + 4 * __popc(word & 0xF0F0F0F0u) +
@@ -34,17 +39,14 @@ __device__ inline void sum_up(
         for (int digit = 0; digit < 8; ++digit)
             slope_sum += __popc(word & world.slope_bits[digit * world.words + here]) << digit;
         interior += __popc(word & world.interior[here]);
-        if (observed) overlap += __popc(word & observed[here]);
         const int above = here - row_words, below = here + row_words;
         const u32 vacant = (on_grid[above] & ~urban[above]) | (on_grid[below] & ~urban[below]) |
                            (western(on_grid, here) & ~western(urban, here)) |
                            (eastern(on_grid, here) & ~eastern(urban, here));
         edges += __popc(word & vacant);
     }
-    record.put_sum(URBAN, cells);
     record.put_sum(EDGES, edges);
     record.put_sum(INTERIOR, interior);
-    record.put_sum(OVERLAP, overlap);
     record.put_sum(COLUMN_SUM, column_sum);
     record.put_sum(ROW_SUM, row_sum);
     record.put_sum(SLOPE_SUM, slope_sum);

@@ -13,7 +13,7 @@ from PIL import Image
 from gsvm_gpu.backends.cpu.threads import together
 from gsvm_gpu.growth.sleuth.forecast import DEFAULT_CUTOFF, Cutoff, Forecast, check_cutoff
 from gsvm_gpu.growth.sleuth.model import Calibration, Sleuth
-from gsvm_gpu.growth.sleuth.scores import FEWEST_CONTROL_YEARS, choose_score
+from gsvm_gpu.growth.sleuth.scores import MIN_CONTROL_YEARS, choose_score
 from gsvm_gpu.growth.sleuth.settings import Coefficients
 from gsvm_gpu.io.memory import check_memory
 from gsvm_gpu.io.rasters import write_raster
@@ -137,7 +137,7 @@ class ScenarioJob:
             raise self.scenario.line("URBAN_DATA").fault(
                 "this is the only urban map; expected two dates or more. Add a later one."
             )
-        if len(control) < FEWEST_CONTROL_YEARS:
+        if len(control) < MIN_CONTROL_YEARS:
             note(
                 f"With {len(control) + 1} urban maps r squared means nothing, so those scores, "
                 "Product and OSM are written as nan."

@@ -8,6 +8,7 @@ from PIL import Image
 from gsvm_gpu.backends.cpu import sleuth as cpu_sleuth
 from gsvm_gpu.cli import main
 from gsvm_gpu.growth.sleuth.model import Sleuth
+from gsvm_gpu.growth.sleuth.search import Search
 from tests.growth.sleuth.regions import RESTLESS
 from tests.growth.sleuth.scenarios import LAYERS, TRANSFORM, save_tiff, write_scenario
 
@@ -94,7 +95,9 @@ def test_a_stopped_calibration_resumes(tmp_path, monkeypatch, search):
 
 def test_a_changed_job_does_not_resume(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(Sleuth, "carry", lambda *_, **__: (_ for _ in ()).throw(KeyboardInterrupt))
+        patch.setattr(
+            Search, "final_leaders", lambda *_, **__: (_ for _ in ()).throw(KeyboardInterrupt)
+        )
         sleuth("calibrate", write_scenario(tmp_path), status=130)
     scenario = write_scenario(tmp_path, BOOM=1.5)
     sleuth("calibrate", scenario)

@@ -117,7 +117,7 @@ def test_a_sweep_killed_while_calibrating_goes_on_from_there(study, tmp_path, mo
     tried, simulate = [], Evaluator._simulate
     monkeypatch.setattr(Evaluator, "_simulate", lambda *a: tried.extend(a[1]) or simulate(*a))
     assert contents(go(study, tmp_path / "killed", **options).out) == expected
-    assert len(tried) == 2**5 - 20
+    assert len(tried) == 2**5 - 20 + 10
 
 
 def test_damaged_work_is_done_again(study, whole, tmp_path, simulated):
@@ -221,5 +221,5 @@ def test_a_run_killed_while_calibrating_goes_on_from_there(study, tmp_path, monk
     tried, simulate = [], Evaluator._simulate
     monkeypatch.setattr(Evaluator, "_simulate", lambda *a: tried.extend(a[1]) or simulate(*a))
     resumed = once("killed")
-    assert resumed.metrics == whole.metrics and len(tried) == 2**5 - 20
+    assert resumed.metrics == whole.metrics and len(tried) == 2**5 - 20 + 10
     assert contents(resumed.out).keys() == contents(whole.out).keys()

@@ -2,18 +2,18 @@
 
 import numpy as np
 
+from gsvm_gpu.backends import Array
 from gsvm_gpu.backends.cpu import sleuth_rules as rules
 from gsvm_gpu.backends.cpu.compiling import compiled
 from gsvm_gpu.backends.cpu.sleuth_bits import count_bits
 from gsvm_gpu.backends.cpu.sleuth_measures import measure
 from gsvm_gpu.backends.cpu.sleuth_roads import road_tables
-from gsvm_gpu.backends.cpu.threads import map_threads, thread_count
+from gsvm_gpu.backends.cpu.threads import for_spans, thread_count
 from gsvm_gpu.backends.protocol.sleuth import COEFFICIENTS, RULES, Field, Job, Output, World
 
 __all__ = ["batch_size", "road_tables", "simulate"]
 
-_CELLS_PER_THREAD = 2**25
-_SPANS_PER_THREAD = 32  # Many, since one set can take far longer than another.
+_CELLS_PER_THREAD = 2**30
 
 
 def batch_size(world: World) -> int:
@@ -21,21 +21,26 @@ def batch_size(world: World) -> int:
 
 
 def simulate(world: World, job: Job, output: Output) -> None:
-    count = len(job.coefficients) * job.runs
-    length = -(-count // (thread_count() * _SPANS_PER_THREAD))
+    # The sets of one run share their draws, and do so best in order of spread.
+    sets = np.argsort(-job.coefficients[:, 2], kind="stable")
+    order = (sets * job.runs + np.arange(job.runs)[:, None]).ravel()
 
-    def span(start: int) -> None:
-        _simulate(start, min(start + length, count), world, job, output, rules.Scratch.of(world))
+    def span(start: int, stop: int) -> None:
+        _simulate(order[start:stop], world, job, output, rules.Scratch.of(world, len(job.slot)))
 
-    map_threads(span, range(0, count, length))
+    for_spans(span, len(order))
 
 
 @compiled
 def _simulate(
-    start: int, stop: int, world: World, job: Job, output: Output, scratch: rules.Scratch
+    simulations: Array, world: World, job: Job, output: Output, scratch: rules.Scratch
 ) -> None:
     coefficients, won = np.empty(COEFFICIENTS), np.empty(RULES, np.int64)
-    for simulation in range(start, stop):
+    run = -1
+    for simulation in simulations:
+        if run != job.first_run + simulation % job.runs:
+            run = job.first_run + simulation % job.runs
+            rules.empty_pool(scratch)
         for which in range(COEFFICIENTS):
             coefficients[which] = job.coefficients[simulation // job.runs, which]
         urban = 0
@@ -44,7 +49,6 @@ def _simulate(
             urban += count_bits(job.start[index])
 
         for number in range(len(job.slot)):
-            run = job.first_run + simulation % job.runs
             year = rules.Year(job.seed, run, number, job.road_layer[number], simulation)
             for index in range(len(scratch.old)):
                 scratch.old[index] = scratch.now[index]
@@ -52,11 +56,10 @@ def _simulate(
             won[0], won[1] = rules.grow_spontaneously(
                 world, scratch, output, year, coefficients[0], coefficients[1]
             )
-            rules.grow_edges(world, scratch, output, year, coefficients[2])
-            total = rules.count_won(scratch)
-            won[2], won[3] = total - won[0] - won[1], 0
+            won[2] = rules.grow_edges(world, scratch, output, year, coefficients[2])
+            total, won[3] = won[0] + won[1] + won[2], 0
             if total and len(world.road_cells):
-                won[3] = rules.grow_along_roads(world, scratch, output, year, coefficients, total)
+                won[3] = rules.grow_along_roads(world, scratch, output, year, coefficients)
             total += won[3]
             urban += total
 
@@ -68,7 +71,8 @@ def _simulate(
                 for which in range(COEFFICIENTS):
                     fields[Field.COEFFICIENT.value + which] = coefficients[which]
                 observed = job.observed[slot] if len(job.observed) else job.start[:0]
-                measure(world, scratch.now, observed, job.windows, fields)
+                fields[Field.URBAN.value] = urban
+                measure(world, job, scratch.now, observed, fields)
             rules.self_modify(world, year, coefficients, total, urban)
             if len(output.history):
                 for rule in range(RULES):

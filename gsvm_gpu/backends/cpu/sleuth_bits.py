@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
@@ -11,6 +12,11 @@ from gsvm_gpu.backends.cpu.compiling import inlined
 signed: Any = np.int64
 unsigned: Any = np.uint64
 """Numba tests a signed index for being negative, which keeps loops from vectorising."""
+
+# For each byte, the indices of its set bits and then of the others.
+_SET_BITS = np.argsort(~np.arange(256)[:, None] >> np.arange(8) & 1, kind="stable").astype(
+    np.uint16
+)
 
 
 @intrinsic
@@ -44,6 +50,38 @@ def atomic_add(typing: Any, array: Any, index: Any, amount: Any) -> Any:
         builder.atomic_rmw("add", builder.gep(data, [values[1]]), values[2], "monotonic")
 
     return types.void(array, types.int64, array.dtype), emit
+
+
+@intrinsic
+def _list_bits(typing: Any, word: Any, first: Any, table: Any, listed: Any, count: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        word, first, count = values[0], values[1], values[4]
+        rows, out = (
+            context.make_array(signature.args[n])(context, builder, values[n]).data for n in (2, 3)
+        )
+        eight, whole = ir.VectorType(first.type, 8), word.type
+        base = builder.insert_element(eight(None), first, whole(0))
+        base = builder.shuffle_vector(base, base, ir.VectorType(ir.IntType(32), 8)(None))
+        rows = builder.bitcast(rows, eight.as_pointer())
+        for shift in range(0, 64, 8):
+            byte = builder.and_(builder.lshr(word, whole(shift)), whole(255))
+            found = builder.or_(builder.load(builder.gep(rows, [byte]), align=2), base)
+            place = builder.bitcast(builder.gep(out, [count]), eight.as_pointer())
+            builder.store(found, place, align=2)
+            base, count = builder.add(base, eight(8)), builder.add(count, builder.ctpop(byte))
+        return count
+
+    return types.int64(types.int64, types.uint16, table, listed, types.int64), emit
+
+
+@inlined
+def list_bits(word: int, first: int, listed: Any, count: int) -> int:
+    """Append `first` plus the index of each set bit to a uint16 list, and give its new length.
+
+    `first` is a multiple of 64. Each byte is listed by one vector operation, with no branch, so
+    up to eight entries beyond that length are overwritten.
+    """
+    return _list_bits(word, first, _SET_BITS, listed, count)
 
 
 @inlined

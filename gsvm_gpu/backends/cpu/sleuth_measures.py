@@ -14,7 +14,7 @@ from gsvm_gpu.backends.cpu.sleuth_bits import (
     western,
 )
 from gsvm_gpu.backends.cpu.union_find import root
-from gsvm_gpu.backends.protocol.sleuth import WORD, Field, World
+from gsvm_gpu.backends.protocol.sleuth import WORD, Field, Job, World
 
 # For each binary digit of a bit's index, the bits in which it is set.
 _INDEX_DIGITS = np.array(
@@ -25,7 +25,7 @@ _INDEX_DIGITS = np.array(
 @inlined
 def _sum_up(world: World, urban: Any, fields: Any) -> None:
     row_words = world.stride >> 6
-    cells = edges = interior = column_sum = row_sum = slope_sum = 0
+    edges = interior = column_sum = row_sum = slope_sum = 0
     for row in range(world.rows):
         for offset in range(row_words):
             here = (row + 1) * row_words + offset
@@ -33,7 +33,6 @@ def _sum_up(world: World, urban: Any, fields: Any) -> None:
             if not word:
                 continue
             count = count_bits(word)
-            cells += count
             row_sum += count * row
             column_sum += count * offset * WORD
             for digit in range(6):
@@ -46,7 +45,7 @@ def _sum_up(world: World, urban: Any, fields: Any) -> None:
             vacant |= western(world.on_grid, here) & ~western(urban, here)
             vacant |= eastern(world.on_grid, here) & ~eastern(urban, here)
             edges += count_bits(word & vacant)
-    fields[Field.URBAN.value], fields[Field.EDGES.value] = cells, edges
+    fields[Field.EDGES.value] = edges
     fields[Field.COLUMN_SUM.value], fields[Field.ROW_SUM.value] = column_sum, row_sum
     fields[Field.SLOPE_SUM.value], fields[Field.INTERIOR.value] = slope_sum, interior
 
@@ -113,16 +112,17 @@ def _mismatch(
 
 
 @compiled
-def measure(world: World, urban: Any, observed: Any, windows: Any, fields: Any) -> None:
-    """Fill `fields` from Field.URBAN on. `observed` may be empty."""
-    _sum_up(world, urban, fields)
-    parents = np.empty(int(fields[Field.INTERIOR.value]), np.int32)
-    above = np.zeros((world.stride >> 6, 3), np.int64)
-    fields[Field.CLUSTERS.value] = _count_clusters(world, urban, parents, above)
+def measure(world: World, job: Job, urban: Any, observed: Any, fields: Any) -> None:
+    """Fill `fields` from Field.EDGES on. `observed` may be empty."""
+    if job.shapes:
+        _sum_up(world, urban, fields)
+        parents = np.empty(int(fields[Field.INTERIOR.value]), np.int32)
+        above = np.zeros((world.stride >> 6, 3), np.int64)
+        fields[Field.CLUSTERS.value] = _count_clusters(world, urban, parents, above)
     overlap = 0
     for index in range(len(observed)):
         overlap += count_bits(urban[index] & observed[index])
     fields[Field.OVERLAP.value] = overlap
-    if len(windows):
-        sums = np.zeros((len(windows) + 2, world.columns + 1), np.int32)
-        _mismatch(world, urban, observed, windows, sums, fields)
+    if len(job.windows):
+        sums = np.zeros((len(job.windows) + 2, world.columns + 1), np.int32)
+        _mismatch(world, urban, observed, job.windows, sums, fields)

@@ -12,6 +12,7 @@ from gsvm_gpu.backends.cpu.sleuth_bits import (
     bit_at,
     count_bits,
     eastern,
+    list_bits,
     lowest_bit,
     signed,
     unsigned,
@@ -38,6 +39,8 @@ from gsvm_gpu.backends.protocol.sleuth import (
 _ROW_STEP, _COLUMN_STEP = np.array(RING_ROWS), np.array(RING_COLUMNS)
 _VECTOR = 8
 _MAX_TRIPS = 101
+_BAND_CELLS = BAND_WORDS * WORD
+_POOL_SIZE = 2**21
 
 
 class Year(NamedTuple):
@@ -58,14 +61,18 @@ class Scratch(NamedTuple):
     draws: Any
     firing: Any
     busy: Any
+    sources: Any  # A band's, by position within it.
+    pool: Any  # Lists of the edge draws that can fire, each as source << 32 | draw.
+    pooled: Any  # By year and band: where its list starts, and the sources and spread it serves.
+    pool_used: Any
     cells: Any
     won_before: Any
     trips: Any
     nodes: Any
 
     @classmethod
-    def of(cls, world: World) -> "Scratch":
-        words, band = len(world.on_grid), BAND_WORDS * WORD + 4 * _VECTOR
+    def of(cls, world: World, years: int) -> "Scratch":
+        words, band = len(world.on_grid), _BAND_CELLS + 4 * _VECTOR
         return cls(
             old=np.empty(words, np.int64),
             now=np.empty(words, np.int64),
@@ -74,6 +81,10 @@ class Scratch(NamedTuple):
             draws=np.empty(band, np.uint32),
             firing=np.empty(BAND_WORDS, np.int64),
             busy=np.empty(BAND_WORDS + 1, np.int64),
+            sources=np.empty(band, np.uint16),
+            pool=np.empty(_POOL_SIZE, np.int64),
+            pooled=np.zeros((years, words // BAND_WORDS + 1, 3), np.int32),
+            pool_used=np.zeros(1, np.int64),
             cells=np.empty(band, np.int32),
             won_before=np.empty(words // GROUP_WORDS + 1, np.int64),
             trips=np.empty(_MAX_TRIPS + 1, np.int64),
@@ -178,7 +189,7 @@ def grow_spontaneously(
 @inlined
 def _find_sources(world: World, scratch: Scratch, first: int, words: int) -> int:
     """List the band's cells that have 2 to 7 urban neighbours, and count them."""
-    old, firing, cells, row_words = scratch.old, scratch.firing, scratch.cells, world.stride >> 6
+    old, firing, row_words = scratch.old, scratch.firing, world.stride >> 6
     anything = 0
     for offset in range(words):
         here = first + offset
@@ -208,47 +219,82 @@ def _find_sources(world: World, scratch: Scratch, first: int, words: int) -> int
     count = 0
     for index in range(busy):
         offset = scratch.busy[unsigned(index)]
-        word, base, at = firing[unsigned(offset)], (first + offset) * WORD, count
-        count += count_bits(word)
-        while word:
-            for _ in range(8):
-                cells[unsigned(at)] = base + lowest_bit(word)
-                word &= word - 1
-                at += 1
+        count = list_bits(firing[unsigned(offset)], offset * WORD, scratch.sources, count)
     return count
 
 
 @inlined
-def grow_edges(world: World, scratch: Scratch, output: Output, year: Year, spread: float) -> None:
-    """Rule 3. One draw decides both that a source fires and that its attempt succeeds."""
-    row_words, fire = world.stride >> 6, math.ceil(spread)
-    draws, cells, now = scratch.draws, scratch.cells, scratch.now
-    begin, end = 2 * row_words, world.rows * row_words
-    for band in range((end - begin + BAND_WORDS - 1) // BAND_WORDS):
-        first = begin + band * BAND_WORDS
-        sources = _find_sources(world, scratch, first, min(BAND_WORDS, end - first))
-        _fill(draws, year, EDGE, band * BAND_ITEMS, (sources + 3) >> 2)
-        fired, limit = 0, (CERTAIN * fire // 101 + 1) << 3
-        for source in range(sources):
-            draw = signed(draws[unsigned(source)])
-            cells[unsigned(fired)], draws[unsigned(fired)] = cells[unsigned(source)], draw
-            fired += draw < limit
-        successes = 0
-        for source in range(fired):
-            draw = signed(draws[unsigned(source)])
-            target = cells[unsigned(source)] + scratch.ring[draw & 7]
-            cells[unsigned(successes)] = target
-            lucky = (draw >> 3) * 101 < _chance(world, scratch, target) * fire
-            successes += signed(lucky) & ~bit_at(scratch.old, target)
-        for success in range(successes):
-            target = signed(cells[unsigned(success)])
-            if len(output.lengths) and not bit_at(now, target):
-                _tally(world, output, year, target, 2)
-            now[unsigned(target >> 6)] |= 1 << (target & 63)
+def empty_pool(scratch: Scratch) -> None:
+    """Forget the pooled draws, as before another run."""
+    scratch.pool_used[0] = 0
+    for year in range(scratch.pooled.shape[0]):
+        for band in range(scratch.pooled.shape[1]):
+            scratch.pooled[year, band, 1] = 0
 
 
 @inlined
-def count_won(scratch: Scratch) -> int:
+def _pooled_draws(scratch: Scratch, year: Year, band: int, sources: int, fire: int) -> int:
+    """Where the band's list of draws starts in the pool. It ends with a source beyond all.
+
+    Draws do not depend on the coefficients, so a list serves every set with a spread near its own.
+    """
+    pool, pooled, number = scratch.pool, scratch.pooled, year.number
+    if sources <= pooled[number, band, 1] and 0 <= pooled[number, band, 2] - fire <= fire // 8 + 1:
+        return signed(pooled[number, band, 0])
+    if scratch.pool_used[0] + _BAND_CELLS >= len(pool):
+        empty_pool(scratch)
+    sources = min(sources + sources // 8 + 4 & -4, _BAND_CELLS)  # Other sets have a few more.
+    _fill(scratch.draws, year, EDGE, band * BAND_ITEMS, sources >> 2)
+    start = end = scratch.pool_used[0]
+    limit = (CERTAIN * fire // 101 + 1) << 3
+    for source in range(sources):
+        draw = signed(scratch.draws[unsigned(source)])
+        pool[unsigned(end)] = source << 32 | draw
+        end += draw < limit
+    pool[unsigned(end)], scratch.pool_used[0] = _BAND_CELLS << 32, end + 1
+    pooled[number, band, 0], pooled[number, band, 1], pooled[number, band, 2] = start, sources, fire
+    return start
+
+
+@inlined
+def grow_edges(world: World, scratch: Scratch, output: Output, year: Year, spread: float) -> int:
+    """Rule 3. Returns the cells that it wins.
+
+    One draw decides both that a source fires and that its attempt succeeds. Each test has its own
+    loop with no branch, and the ground, which is slow to read, is read last.
+    """
+    row_words, fire = world.stride >> 6, math.ceil(spread)
+    draws, cells, now, pool = scratch.draws, scratch.cells, scratch.now, scratch.pool
+    begin, end, won = 2 * row_words, world.rows * row_words, 0
+    for band in range((end - begin + BAND_WORDS - 1) // BAND_WORDS):
+        first = begin + band * BAND_WORDS
+        sources = _find_sources(world, scratch, first, min(BAND_WORDS, end - first))
+        if not sources:
+            continue
+        at, vacant = _pooled_draws(scratch, year, band, sources, fire), 0
+        while pool[unsigned(at)] >> 32 < sources:
+            draw = pool[unsigned(at)]
+            target = first * WORD + scratch.sources[unsigned(draw >> 32)] + scratch.ring[draw & 7]
+            cells[unsigned(vacant)], draws[unsigned(vacant)] = target, draw
+            vacant += 1 - bit_at(now, target)
+            at += 1
+        successes = 0
+        for index in range(vacant):
+            target, draw = signed(cells[unsigned(index)]), signed(draws[unsigned(index)])
+            cells[unsigned(successes)] = target
+            successes += (draw >> 3) * 101 < _chance(world, scratch, target) * fire
+        for success in range(successes):
+            target = signed(cells[unsigned(success)])
+            is_new = 1 - bit_at(now, target)
+            if len(output.lengths) and is_new:
+                _tally(world, output, year, target, 2)
+            now[unsigned(target >> 6)] |= 1 << (target & 63)
+            won += is_new
+    return won
+
+
+@inlined
+def _count_won(scratch: Scratch) -> int:
     """The cells won so far this year, counted by group of words for `_nth_won`."""
     groups, total = len(scratch.old) // GROUP_WORDS, 0
     for group in range(groups):
@@ -306,9 +352,10 @@ def _walk(world: World, scratch: Scratch, year: Year, trips: int, steps: int) ->
 
 @inlined
 def grow_along_roads(
-    world: World, scratch: Scratch, output: Output, year: Year, coefficients: Any, won: int
+    world: World, scratch: Scratch, output: Output, year: Year, coefficients: Any
 ) -> int:
-    """Rule 4, given the result of `count_won`. Returns the cells that it wins."""
+    """Rule 4. Returns the cells that it wins."""
+    won = _count_won(scratch)
     rings = int(coefficients[4] / 100.0 * ((world.rows + world.columns) / 16.0))
     reach = max(4 * rings * (rings + 1), world.rows, world.columns)
     turns, trips = 1 + int(coefficients[1]), 0

@@ -97,6 +97,8 @@ class Job(NamedTuple):
     """int32 by year."""
     slot: Array
     """int32 by year: where that year's measures go, or -1."""
+    shapes: bool
+    """If not, the fields from EDGES to SLOPE_SUM stay 0."""
     observed: Array
     """(slots, words), or (0, words) with nothing to compare with."""
     windows: Array

@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +14,25 @@ from gsvm_gpu.growth.sleuth.world import Layers, build_world, pack
 from gsvm_gpu.validation.resolution import DECAY, WINDOWS
 
 Measures = dict[str, NDArray[np.float64]]
+
+
+@dataclass(frozen=True)
+class Request:
+    """What to simulate with each coefficient set, and what to record."""
+
+    seed_year: int
+    """The date of the map from which growth begins."""
+    years: range
+    runs: range
+    seed: int
+    measured: Sequence[int] = ()
+    """The years whose maps are measured."""
+    shapes: bool = True
+    """Whether to measure edges, clusters, position and slope, as well as the urban area."""
+    compare: bool = False
+    """Whether to overlay each measured map with that year's observed one."""
+    ft: bool = False
+    history: bool = False
 
 
 class Engine:
@@ -38,43 +57,37 @@ class Engine:
     def simulate(
         self,
         sets: NDArray[np.float64],
-        *,
-        seed_year: int,
-        years: range,
-        runs: range,
-        seed: int,
-        measured: Sequence[int] = (),
-        compare: bool = False,
-        ft: bool = False,
-        history: bool = False,
+        request: Request,
         by_rule: Array | None = None,
         world: World | None = None,
     ) -> Output:
-        """Grow the map of `seed_year` through `years`. The result stays on the device.
+        """Make the request's runs with each set. The result stays on the device.
 
         With `by_rule`, which is added to, each simulation's new cells are listed too.
         """
         xp, upload = self.backend.xp, self.backend.asarray
-        simulations, windows = len(sets) * len(runs), WINDOWS if ft else ()
-        observed = xp.empty((len(measured) * compare, len(self._world.on_grid)), np.int64)
+        years, measured, windows = request.years, request.measured, WINDOWS if request.ft else ()
+        observed = xp.empty((len(measured) * request.compare, len(self._world.on_grid)), np.int64)
         for slot in range(len(observed)):
             observed[slot] = self._urban[measured[slot]]
         slots = {year: slot for slot, year in enumerate(measured)}
         job = Job(
-            start=self._urban[seed_year],
+            start=self._urban[request.seed_year],
             coefficients=upload(sets),
-            runs=len(runs),
-            first_run=runs.start,
-            seed=int(seed),
+            runs=len(request.runs),
+            first_run=request.runs.start,
+            seed=int(request.seed),
             road_layer=upload(self._road_layers(years)),
             slot=upload(np.array([slots.get(year, -1) for year in years], np.int32)),
+            shapes=request.shapes,
             observed=observed,
             windows=upload(np.array(windows, np.int32)),
         )
+        simulations = len(sets) * job.runs
         listed = 0 if by_rule is None else simulations
         output = Output(
             measures=xp.zeros((Field.MISMATCH + len(windows), len(measured), simulations)),
-            history=xp.zeros((simulations * history, len(years), RULES + COEFFICIENTS)),
+            history=xp.zeros((simulations * request.history, len(years), RULES + COEFFICIENTS)),
             cells=xp.empty((listed, self.layers.cells), np.uint32),
             lengths=xp.zeros(listed, np.uint32),
             by_rule=xp.zeros((RULES, 0), np.uint32) if by_rule is None else by_rule,
@@ -126,14 +139,10 @@ class Engine:
         """The measures of the observed maps. As in the original, all use the first road layer."""
         # A year in which nothing can be built leaves a map as it is, and measures it.
         closed = self._world._replace(ground=self.backend.xp.zeros_like(self._world.ground))
-        job: dict[str, Any] = {
-            "years": range(1),
-            "runs": range(1),
-            "seed": 0,
-            "measured": [0],
-            "world": closed,
-        }
-        outputs = (self.simulate(np.ones((1, 5)), seed_year=year, **job) for year in years)
+        requests = (Request(year, range(1), range(1), seed=0, measured=[0]) for year in years)
+        outputs = (
+            self.simulate(np.ones((1, COEFFICIENTS)), each, world=closed) for each in requests
+        )
         fields = np.concatenate([to_host(output.measures) for output in outputs], axis=1)
         described = self.describe(fields, [min(self._layer_of)] * len(years))
         gain = np.array([self._sizes[year][0] - self._sizes[year][1] for year in years])

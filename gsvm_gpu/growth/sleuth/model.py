@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from gsvm_gpu.backends.protocol.moore import Growth
 from gsvm_gpu.backends.protocol.sleuth import RULES, Output
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.growth.ensemble import Reference, tally
-from gsvm_gpu.growth.sleuth.engine import Engine, by_rule, over_runs
+from gsvm_gpu.growth.sleuth.engine import Engine, Request, by_rule, over_runs
 from gsvm_gpu.growth.sleuth.evaluation import Evaluation, Evaluator, Store
 from gsvm_gpu.growth.sleuth.forecast import Forecast, SleuthRuns
 from gsvm_gpu.growth.sleuth.scores import choose_score
@@ -40,6 +40,8 @@ _MEMORY_PARTS = 4
 
 @dataclass(frozen=True)
 class Calibration:
+    """The result of `Sleuth.calibrate`. `leaders` are the ten best sets, best first."""
+
     search: str
     score: str
     runs: int
@@ -140,7 +142,22 @@ class Sleuth:
         ft: bool = False,
         history: bool = False,
     ) -> Evaluation:
-        """Grow the first map to the last one's year with each set, and score it."""
+        """Grow the first map to the last one's year with each set, and score it.
+
+        Parameters
+        ----------
+        sets
+            One set of five coefficients from 0 to 100, or a row for each set.
+        runs, seed
+            The number of runs for each set. All sets get the same random draws.
+        ft, history
+            Whether to add the multiple resolution fit, and a record of each run's every year.
+
+        Returns
+        -------
+        Evaluation
+            Measures and scores on the host.
+        """
         evaluator = Evaluator(self._engines, self.backend, seed=seed, ft=ft, history=history)
         return evaluator.evaluate(starting_sets(sets), runs)
 
@@ -158,12 +175,28 @@ class Sleuth:
     ) -> Calibration:
         """Find the coefficients that best grow the first map into the later ones.
 
-        `search` is "grid" (every combination of `ranges`), "stages" or "race" (both between the
-        ends of `ranges`). `score` is "osm", "product", "growth_fit", "lee_sallee",
-        "figure_of_merit" or "ft"; "auto" is "osm" with four maps or more, and else "growth_fit".
-        With a `store`, a calibration that was stopped goes on from its last finished batch.
+        Parameters
+        ----------
+        search, ranges
+            "grid" tries every combination of the five ranges. "stages" and "race" search between
+            their ends.
+        score
+            "osm", "product", "growth_fit", "lee_sallee", "figure_of_merit" or "ft". "auto" is
+            "osm" with four maps or more, and else "growth_fit".
+        runs, seed, history
+            As in `evaluate`.
+        on_batch
+            Is given every set that gets all the runs, with all its measures.
+        store
+            Keeps finished batches, so that a calibration that was stopped can go on.
+
+        Returns
+        -------
+        Calibration
+            The best sets, and the coefficients to predict with.
         """
         check_search(search, ranges)
+        region = (self.layers.digest(), self.rules) if store else None
         evaluator = Evaluator(
             self._engines,
             self.backend,
@@ -171,25 +204,19 @@ class Sleuth:
             ft=score == "ft",
             history=history,
             store=store,
-            region=store and (self.layers.digest(), self.rules),
+            region=region,
         )
         first, *control = self.layers.urban
-        check_job(runs, control[-1] - first, seed)
+        period = self._request(first, control[-1], runs, seed)
         score = choose_score(score, len(control))
         searcher = Search(evaluator, score=score, runs=runs, seed=seed, on_batch=on_batch)
         SEARCHES[search](searcher, ranges)
-        best = searcher.leaders[0]
-        if best.scores[score] == 0:
+        leaders = searcher.final_leaders()
+        if leaders[0].scores[score] == 0:
             note(f"Every set has {score} 0, so the first is taken. Try another score.")
-        carried = self.carry(best.coefficients, runs=runs, seed=seed)
-        return Calibration(search, score, runs, searcher.simulations, searcher.leaders, carried)
-
-    def carry(self, coefficients: Sequence[float], *, runs: int, seed: int = 0) -> Coefficients:
-        """The mean coefficients after self-modification from the first map's year to the last's."""
-        first, last = min(self.layers.urban), max(self.layers.urban)
-        job = self._job(coefficients, first, last, range(runs), seed)
-        history = to_host(self._engine.simulate(**job).history)
-        return Coefficients(*history[:, -1, RULES:].mean(axis=0).tolist())
+        output = self._engine.simulate(np.array([leaders[0].coefficients]), period)
+        carried = Coefficients(*to_host(output.history)[:, -1, RULES:].mean(axis=0).tolist())
+        return Calibration(search, score, runs, searcher.simulations, leaders, carried)
 
     def simulate(
         self,
@@ -223,7 +250,10 @@ class Sleuth:
         SleuthRuns
             The steps of its ensemble are years, from 0.
         """
-        return self._tally(self._job(coefficients, start, stop, runs, seed), keep, reference)
+        if not isinstance(runs, range) or runs.step != 1 or not 0 <= runs.start < 2**30:
+            raise InputError(f"runs is {runs}; expected consecutive numbers, such as range(100).")
+        request = replace(self._request(start, stop, len(runs), seed), runs=runs)
+        return self._tally(coefficients, request, keep, reference)
 
     def predict(
         self,
@@ -235,63 +265,68 @@ class Sleuth:
         seed: int = 0,
         measure: bool = True,
     ) -> Forecast:
-        """Make a whole forecast of `runs` runs. The other arguments are those of `simulate`.
+        """Make a whole forecast.
 
-        Without `measure`, `Forecast.yearly` has only the cells won by each rule, which is quicker.
+        Parameters
+        ----------
+        coefficients, start, stop, seed
+            As in `simulate`.
+        runs
+            How many runs to make.
+        measure
+            Whether to measure every year's map. If not, which is quicker, `Forecast.yearly` has
+            only the cells won by each rule.
+
+        Returns
+        -------
+        Forecast
+            Maps on the host. Cells outside the region are never urban.
         """
-        check_job(runs, 1, seed)
-        job = self._job(coefficients, start, stop, range(runs), seed)
-        years, fields, histories = job["years"], [], []
+        request, fields, histories = self._request(start, stop, runs, seed), [], []
+        request = replace(request, measured=request.years if measure else ())
 
         def record(output: Output) -> None:
             fields.append(to_host(output.measures))
             histories.append(to_host(output.history))
 
         with stage("Simulating"):
-            job["measured"] = years if measure else ()
-            result = self._tally(job, on_batch=record).on(Backend("cpu"))
-        history = np.concatenate(histories)
-        measures = by_rule(history[..., :RULES].T)
+            result = self._tally(coefficients, request, on_batch=record).on(Backend("cpu"))
+        history, years = np.concatenate(histories), tuple(request.years)
         if measure:
             measures = self._engine.describe(np.concatenate(fields, axis=2), years)
-        mean, std = over_runs(measures, runs)
+        else:
+            measures = by_rule(history[..., :RULES].T)
+        sets, (mean, std) = starting_sets([coefficients]), over_runs(measures, runs)
         return Forecast(
-            start=to_host(self.layers.urban[job["seed_year"]]),
+            start=to_host(self.layers.urban[request.seed_year]),
             ensemble=result.ensemble,
             rule=result.leading_rule(),
-            yearly=Evaluation(job["sets"], runs, tuple(years), mean, std, {}, history[None]),
+            yearly=Evaluation(sets, runs, years, mean, std, {}, history[None]),
         )
 
     def yearly_counts(
         self, coefficients: Sequence[float], *, start: int, stop: int, runs: int, seed: int = 0
     ) -> Iterator[tuple[int, NDArray[np.uint32]]]:
         """Each year of a forecast, and the number of runs in which a cell has developed by then."""
-        job, xp = self._job(coefficients, start, stop, range(runs), seed), self.backend.xp
-        years, size = job["years"], self.layers.slope.size
+        request, xp, size = (
+            self._request(start, stop, runs, seed),
+            self.backend.xp,
+            self.layers.slope.size,
+        )
         counts, at_once = np.zeros(size, np.uint32), max(_MAX_FRAME_CELLS // size, 1)
         # Runs repeat exactly, so years that do not fit in memory at once are simulated again.
-        for first in range(0, len(years), at_once):
-            job["years"] = years[: first + at_once]
-            frames = xp.zeros((len(job["years"]) - first, size), np.uint32)
-            for growth in self._grow(job, xp.zeros((RULES, size), np.uint32)):
-                for cells, ends in zip(growth.cells, to_host(growth.ends).tolist(), strict=True):
-                    places = xp.arange(ends[first - 1] if first else 0, ends[-1])
-                    steps = xp.searchsorted(
-                        self.backend.asarray(ends[first:]), places, side="right"
-                    )
-                    frames[steps, cells[places]] += 1
-            for year, frame in zip(job["years"][first:], frames, strict=True):
+        for first in range(0, len(request.years), at_once):
+            so_far = replace(request, years=request.years[: first + at_once])
+            frames = xp.zeros((len(so_far.years) - first, size), np.uint32)
+            for growth in self._grow(coefficients, so_far, xp.zeros((RULES, size), np.uint32)):
+                for cells, ends in zip(growth.cells, growth.ends, strict=True):
+                    places = xp.arange(int(ends[first - 1]) if first else 0, int(ends[-1]))
+                    frames[xp.searchsorted(ends[first:], places, side="right"), cells[places]] += 1
+            for year, frame in zip(so_far.years[first:], frames, strict=True):
                 counts = counts + to_host(frame)
                 yield year, counts.reshape(self.layers.shape)
 
-    def seed_year(self, start: int) -> int:
-        """The date of the map from which growth after `start` begins."""
-        return min(year for year in self.layers.urban if year >= start)
-
-    def _job(
-        self, coefficients: Sequence[float], start: int | None, stop: int, runs: range, seed: int
-    ) -> dict[str, Any]:
-        """The checked arguments of `Engine.simulate`."""
+    def _request(self, start: int | None, stop: int, runs: int, seed: int) -> Request:
         dates = list(self.layers.urban)
         start = dates[-1] if start is None else start
         if start > dates[-1] or stop <= start:
@@ -299,30 +334,26 @@ class Sleuth:
                 f"The period is {start} to {stop}; expected a start no later than the last urban "
                 f"map ({dates[-1]}), and a stop after the start."
             )
-        if not isinstance(runs, range) or runs.step != 1 or not 0 <= runs.start < 2**30:
-            raise InputError(f"runs is {runs}; expected consecutive numbers, such as range(100).")
-        check_job(len(runs), stop - start, seed)
-        seed_year = self.seed_year(start)
+        check_job(runs, stop - start, seed)
+        seed_year = min(year for year in dates if year >= start)
         if seed_year != start:
             note(f"No urban map is dated {start}, so growth begins from the map of {seed_year}.")
-        return {
-            "sets": starting_sets([coefficients]),
-            "seed_year": seed_year,
-            "years": range(start + 1, stop + 1),
-            "runs": runs,
-            "seed": seed,
-            "history": True,
-        }
+        return Request(seed_year, range(start + 1, stop + 1), range(runs), seed, history=True)
 
     def _grow(
-        self, job: dict[str, Any], by_rule: Array, on_batch: Callable[[Output], None] | None = None
+        self,
+        coefficients: Sequence[float],
+        request: Request,
+        by_rule: Array,
+        on_batch: Callable[[Output], None] | None = None,
     ) -> Iterator[Growth]:
-        """The job's runs, in batches that leave room for every cell to develop."""
-        engine, runs = self._engine, job["runs"]
+        """The runs, in batches that leave room for every cell to develop."""
+        engine, sets = self._engine, starting_sets([coefficients])
         fitting = self.backend.free_bytes() // _MEMORY_PARTS // (4 * max(self.layers.cells, 1))
         size = min(max(fitting, 1), engine.batch_size)
-        for first in range(0, len(runs), size):
-            output = engine.simulate(**job | {"runs": runs[first : first + size]}, by_rule=by_rule)
+        for first in range(0, len(request.runs), size):
+            batch = replace(request, runs=request.runs[first : first + size])
+            output = engine.simulate(sets, batch, by_rule)
             if on_batch:
                 on_batch(output)
             won = output.history[..., :RULES].sum(axis=2).astype(np.int64)
@@ -330,13 +361,14 @@ class Sleuth:
 
     def _tally(
         self,
-        job: dict[str, Any],
+        coefficients: Sequence[float],
+        request: Request,
         keep: int = 0,
         reference: Reference | None = None,
         on_batch: Callable[[Output], None] | None = None,
     ) -> SleuthRuns:
         by_rule = self.backend.xp.zeros((RULES, self.layers.slope.size), np.uint32)
-        batches = self._grow(job, by_rule, on_batch)
+        batches = self._grow(coefficients, request, by_rule, on_batch)
         ensemble = tally(self.backend, self.layers.shape, batches, keep=keep, reference=reference)
         rule_counts = by_rule[:, ensemble.cells]
         return SleuthRuns(ensemble, rule_counts, to_host(rule_counts.sum(axis=1, dtype=np.int64)))

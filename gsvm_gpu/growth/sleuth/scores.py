@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.growth.sleuth.engine import Measures
 
-FEWEST_CONTROL_YEARS = 3
+MIN_CONTROL_YEARS = 3
 """A line fits any two points, so r squared needs three."""
 
 R_SQUARED = {
@@ -22,7 +22,7 @@ R_SQUARED = {
     "ymean": "ymean",
     "rad": "radius",
 }
-_PRODUCTS = {
+PRODUCTS = {
     "product": ("compare", "lee_sallee", *R_SQUARED),
     "osm": ("compare", "pop", "edges", "clusters", "slope", "xmean", "ymean"),
 }
@@ -33,15 +33,15 @@ Score = Literal["auto", "osm", "product", "growth_fit", "lee_sallee", "figure_of
 
 def choose_score(score: str, control_years: int) -> str:
     """Resolve "auto", and refuse a score that the number of maps cannot support."""
-    enough = control_years >= FEWEST_CONTROL_YEARS
+    enough = control_years >= MIN_CONTROL_YEARS
     if score == "auto":
         return "osm" if enough else "growth_fit"
     if score not in get_args(Score):
         raise InputError(f"score is {score!r}; expected {', '.join(get_args(Score))}.")
-    if score in _PRODUCTS and not enough:
+    if score in PRODUCTS and not enough:
         raise InputError(
             f"The score {score} multiplies r-squared values, which need "
-            f"{FEWEST_CONTROL_YEARS + 1} urban maps or more; there are {control_years + 1}. "
+            f"{MIN_CONTROL_YEARS + 1} urban maps or more; there are {control_years + 1}. "
             f"Choose one of {', '.join(_OF_TWO_MAPS)}."
         )
     return score
@@ -49,7 +49,7 @@ def choose_score(score: str, control_years: int) -> str:
 
 def r_squared(observed: NDArray[np.float64], simulated: NDArray[np.float64]) -> NDArray[np.float64]:
     """Squared correlation with each row: 0 if either is constant, and NaN with too few years."""
-    if len(observed) < FEWEST_CONTROL_YEARS:
+    if len(observed) < MIN_CONTROL_YEARS:
         return np.full(len(simulated), np.nan)
     # Year by year, so that the rounding does not depend on how many sets there are.
     x, y = observed - observed.mean(), simulated.T - sum(simulated.T) / len(observed)
@@ -71,7 +71,7 @@ def score_sets(observed: Measures, mean: Measures, *, flat: bool) -> Measures:
             scores[name] = sum(mean[name].T) / mean[name].shape[1]
     # Alone, the figure of merit rewards too much growth where growth is hard to place.
     scores["growth_fit"] = scores["figure_of_merit"] * compare("gain")
-    for name, factors in _PRODUCTS.items():
+    for name, factors in PRODUCTS.items():
         kept = [scores[each] for each in factors if not (flat and each == "slope")]
         scores[name] = np.prod(kept, axis=0)
     return scores

@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Mapping
 from dataclasses import astuple, dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -94,10 +93,6 @@ class Layers:
             slope=backend.asarray(self.slope),
             excluded=backend.asarray(self.excluded),
         )
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """Layers travel on the host, since the receiver may have no GPU."""
-        return Layers, tuple(vars(self.on(Backend("cpu"))).values())
 
     def digest(self) -> str:
         """A checksum of everything in the layers."""

@@ -1,13 +1,16 @@
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from gsvm_gpu.backends import is_on_gpu, to_host
+from gsvm_gpu.backends.cuda import sleuth as launcher
 from gsvm_gpu.growth.ensemble import Reference
 from gsvm_gpu.growth.sleuth.forecast import SleuthRuns, choose_cutoff
 from gsvm_gpu.growth.sleuth.model import Sleuth
 from gsvm_gpu.growth.sleuth.settings import Rules
+from tests.emulator import SMALL_GPU, emulated
 from tests.growth.sleuth.regions import RESTLESS, region
 
 SETS = [(100, 100, 100, 1, 100), (0, 0, 0, 0, 0), (39, 77.5, 20.5, 60, 10)]
@@ -35,6 +38,35 @@ def test_calibration_gives_the_cpus_bits(cpu, cuda, shape):
 def test_more_simulations_than_blocks(cpu, cuda):
     models = both(cpu, cuda, **region((12, 12)), rules=RESTLESS)
     assert_same(*(model.evaluate(SETS, runs=15, history=True) for model in models))
+
+
+def test_a_search_that_measures_less_finds_the_cpus_leaders(cpu, cuda):
+    ranges = [range(1, 100, 45)] * 3 + [range(50, 51)] * 2
+    models = both(cpu, cuda, **region((12, 40), years=(2000, 2002)))
+    ours, theirs = (model.calibrate(search="grid", ranges=ranges, runs=1) for model in models)
+    assert ours.summary() == theirs.summary()
+
+
+# With 9 years a launch holds one simulation for each block. With 3, it stops within them.
+@pytest.mark.parametrize(("years_at_once", "launches"), [(1000, 1), (9, 2), (3, 6)])
+def test_a_watchdog_shortens_launches_and_changes_nothing(
+    cpu, emulator, monkeypatch, years_at_once, launches
+):
+    monkeypatch.setattr(launcher, "_CELL_YEARS_PER_LAUNCH", years_at_once * launcher._MIN_CELLS)
+    with emulated(SMALL_GPU) as machine:
+        models = both(cpu, "cuda", **region((20, 33)), rules=RESTLESS)
+        runs = 20 if years_at_once == 9 else 6
+        ours, theirs = (model.predict(SETS[2], stop=2014, runs=runs) for model in models)
+    assert sum(launch.name == "simulate" for launch in machine.launches) == launches
+    np.testing.assert_equal(ours.ensemble.as_arrays(), theirs.ensemble.as_arrays())
+    assert_same(ours.yearly, theirs.yearly)
+
+
+def test_runs_are_batched_to_fit_the_memory(cpu, emulator):
+    layers, job = region((200, 300), years=[2000]), {"stop": 2001, "runs": range(30)}
+    with emulated(replace(SMALL_GPU, memory_bytes=5 * 2**20)):  # All their lists would take 7 MB.
+        ours, theirs = (m.simulate(SETS[2], **job).as_arrays() for m in both(cpu, "cuda", **layers))
+    np.testing.assert_equal(ours, theirs)
 
 
 @pytest.mark.parametrize("shape", [(41, 70), (180, 701)])
