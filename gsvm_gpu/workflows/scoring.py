@@ -7,11 +7,8 @@ import numpy as np
 from gsvm_gpu.backends import Array, backend_of
 from gsvm_gpu.grids.checks import CellSize, as_grid, as_mask
 from gsvm_gpu.pipeline.evaluate import Candidate, Observation, evaluate
-from gsvm_gpu.pipeline.rules import EarlierPeriod, best_cells
+from gsvm_gpu.pipeline.rules import EarlierPeriod
 from gsvm_gpu.validation.scores import Scores
-
-__all__ = ["Earlier", "best_cells", "score_forecast"]
-Earlier = EarlierPeriod
 
 
 def score_forecast(

@@ -1,5 +1,5 @@
 from dataclasses import asdict
-from itertools import combinations
+from itertools import combinations, compress
 
 import numpy as np
 import pytest
@@ -9,6 +9,7 @@ from sklearn import metrics
 from gsvm_gpu.backends import Backend
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.pipeline.evaluate import Candidate, Observation, evaluate
+from gsvm_gpu.validation.agreement import change_agreement
 from gsvm_gpu.validation.bootstrap import auc_interval, figure_of_merit_interval
 from gsvm_gpu.validation.roc import delong_test
 from tests.validation.known import caller, moved
@@ -37,6 +38,7 @@ def leaves(value):
 def test_each_candidate_agrees_with_scikit_learn(backend):
     seen, candidates = study()
     found = evaluate(*moved([seen, candidates], backend.asarray), count=33)
+    lost = (seen.start_urban & ~seen.end_urban & seen.scored).sum()
     for name, each in candidates.items():
         on_open = seen.end_urban[seen.open_cells], each.urban[seen.open_cells]
         scores = found.maps[name]
@@ -45,9 +47,15 @@ def test_each_candidate_agrees_with_scikit_learn(backend):
             metrics.cohen_kappa_score(seen.end_urban[seen.scored], each.urban[seen.scored])
         )
         assert scores.fits.fits[0] == np.mean((seen.end_urban == each.urban)[seen.scored])
+        maps = {"observed": seen.end_urban, "simulated": each.urban, "where": seen.scored}
+        alone = change_agreement(start=seen.start_urban, **maps)
+        assert scores.kappa_simulation == alone.kappa_simulation
+        beats = np.greater(scores.fits.fits, found.maps["no_change"].fits.fits)
+        assert scores.null_resolution == next(compress(scores.fits.windows, beats), None)
     for rule in found.rules:
+        wrong = found.maps[rule].change.misses + found.maps[rule].change.false_alarms + lost
+        assert found.maps[rule].whole_map.accuracy == pytest.approx(1 - wrong / seen.scored.sum())
         assert found.maps[rule].change.hits + found.maps[rule].change.false_alarms == 33
-    lost = (seen.start_urban & ~seen.end_urban & seen.scored).sum()
     assert found.scores("c").lost_cells == lost > 0
     assert found.maps["c"].auc is found.leads["c", "past_growth"].auc is None
 
