@@ -19,7 +19,7 @@ class Printer(Listener):
     announce = staticmethod(print)
 
 with listening(Printer()):
-    print(label_patches(np.array([0, 1, 2]), 5)[1], "patch")
+    print(label_patches(np.array([0, 5]), 5)[1], "patch")
 """
 
 
@@ -63,4 +63,4 @@ def test_an_update_of_a_helper_alone_is_compiled_in(package, tmp_path):
     run(package, tmp_path)
     helper = package / "backends/cpu/union_find.py"
     helper.write_text(helper.read_text().replace("return item", "return item + 1"))
-    assert run(package, tmp_path).endswith("3 patch\n")
+    assert run(package, tmp_path).endswith("2 patch\n")
