@@ -8,7 +8,7 @@ SWEEPING, COMPARING, EACH_MODEL = 8, 15, 5  # Beyond what a run takes.
 _RUNNING, _SLEUTH = 30, 22
 _OUTPUT_MAPS = 16  # All that the host holds when a GPU does the work.
 _EACH_STAGE = 8  # A further stage holds its surface twice, or a table of its roads.
-_SHARED_WORK = 48
+_SHARED_WORK = 96
 
 
 def check_run_memory(region: Region, more: int = 0) -> int:
