@@ -17,7 +17,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) simulate(
     int years, const int* road_layer, const int* slot, int slots, int shapes, const u32* observed,
     int observed_maps, const int* windows, int window_count,
     double* measures, double* history, int keeps_history, u32* cells, u32* lengths, u32* by_rule,
-    int most_cells, int keeps_cells,
+    int most_cells,
     u32* all_maps, int map_words, double* all_coefficients, int* all_parents,
     int first_simulation, int end_simulation, int first_year, int end_year, int* counter
 ) {
@@ -35,7 +35,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) simulate(
     if (thread == 0) odds[0] = 0;
 
     for (int simulation = first_simulation + blockIdx.x; simulation < end_simulation;) {
-        const Tally tally = {keeps_cells != 0, cells + (i64)simulation * most_cells,
+        const Tally tally = {most_cells > 0, cells + (i64)simulation * most_cells,
                              lengths + simulation, by_rule};
         double* carried = all_coefficients + 5 * blockIdx.x;
         const double* set = first_year ? carried : sets + (i64)(simulation / runs) * 5;

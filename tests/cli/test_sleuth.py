@@ -76,7 +76,7 @@ def test_a_stopped_calibration_resumes(tmp_path, monkeypatch, search):
         if sum(sets) >= budget[0]:
             raise KeyboardInterrupt
         sets.append(len(job.coefficients))
-        simulate(world, job, output)
+        return simulate(world, job, output)
 
     monkeypatch.setattr(cpu_sleuth, "simulate", counting)
     monkeypatch.setattr(cpu_sleuth, "batch_size", lambda world: 6 if search == "grid" else 150)

@@ -20,36 +20,42 @@ def batch_size(world: World) -> int:
     return thread_count() * min(max(16, _CELLS_PER_THREAD // (world.rows * world.columns)), 2048)
 
 
-def simulate(world: World, job: Job, output: Output) -> None:
+def simulate(world: World, job: Job, output: Output) -> Array:
     # The sets of one run share their draws, and do so best in order of spread.
     sets = np.argsort(-job.coefficients[:, 2], kind="stable")
-    order = (sets * job.runs + np.arange(job.runs)[:, None]).ravel()
+    order, lists = (sets * job.runs + np.arange(job.runs)[:, None]).ravel(), dict[int, Array]()
 
     def span(start: int, stop: int) -> None:
-        _simulate(order[start:stop], world, job, output, rules.Scratch.of(world, len(job.slot)))
+        scratch = rules.Scratch.of(world, len(job.slot), output.by_rule.shape[1])
+        found = _simulate(order[start:stop], world, job, output, scratch)
+        lists.update(zip(order[start:stop], found, strict=False))
 
     for_spans(span, len(order))
+    cells = np.empty((len(order), max(map(len, lists.values()), default=0)), np.uint32)
+    for simulation, won in lists.items():
+        cells[simulation, : len(won)] = won
+    return cells
 
 
 @compiled
 def _simulate(
     simulations: Array, world: World, job: Job, output: Output, scratch: rules.Scratch
-) -> None:
+) -> list[Array]:
     coefficients, won = np.empty(COEFFICIENTS), np.empty(RULES, np.int64)
-    run = -1
+    run, lists = -1, []
     for simulation in simulations:
         if run != job.first_run + simulation % job.runs:
             run = job.first_run + simulation % job.runs
             rules.empty_pool(scratch)
         for which in range(COEFFICIENTS):
             coefficients[which] = job.coefficients[simulation // job.runs, which]
-        urban = 0
+        urban = scratch.listed_count[0] = 0
         for index in range(len(job.start)):
             scratch.now[index] = job.start[index]
             urban += count_bits(job.start[index])
 
         for number in range(len(job.slot)):
-            year = rules.Year(job.seed, run, number, job.road_layer[number], simulation)
+            year = rules.Year(job.seed, run, number, job.road_layer[number])
             for index in range(len(scratch.old)):
                 scratch.old[index] = scratch.now[index]
             rules.set_odds(world, scratch, coefficients[3])
@@ -79,3 +85,6 @@ def _simulate(
                     output.history[simulation, number, rule] = won[rule]
                 for which in range(COEFFICIENTS):
                     output.history[simulation, number, RULES + which] = coefficients[which]
+        if len(scratch.listed):
+            lists.append(scratch.listed[: scratch.listed_count[0]].copy())
+    return lists

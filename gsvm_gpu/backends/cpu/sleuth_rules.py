@@ -48,7 +48,6 @@ class Year(NamedTuple):
     run: int
     number: int
     road_layer: int
-    simulation: int
 
 
 class Scratch(NamedTuple):
@@ -69,9 +68,11 @@ class Scratch(NamedTuple):
     won_before: Any
     trips: Any
     nodes: Any
+    listed: Any  # The cells that this simulation has won. It is empty if they are not wanted.
+    listed_count: Any
 
     @classmethod
-    def of(cls, world: World, years: int) -> "Scratch":
+    def of(cls, world: World, years: int, listed_cells: int) -> "Scratch":
         words, band = len(world.on_grid), _BAND_CELLS + 4 * _VECTOR
         return cls(
             old=np.empty(words, np.int64),
@@ -89,6 +90,8 @@ class Scratch(NamedTuple):
             won_before=np.empty(words // GROUP_WORDS + 1, np.int64),
             trips=np.empty(_MAX_TRIPS + 1, np.int64),
             nodes=np.empty(_MAX_TRIPS + 1, np.uint32),
+            listed=np.empty(listed_cells, np.uint32),
+            listed_count=np.zeros(1, np.int64),
         )
 
 
@@ -123,22 +126,22 @@ def _chance(world: World, scratch: Scratch, position: int) -> int:
 
 
 @inlined
-def _tally(world: World, output: Output, year: Year, position: int, rule: int) -> None:
+def _tally(world: World, scratch: Scratch, output: Output, position: int, rule: int) -> None:
     cell = (position // world.stride - 1) * world.columns + position % world.stride
     atomic_add(output.by_rule, rule * world.rows * world.columns + cell, 1)
-    output.cells[year.simulation, output.lengths[year.simulation]] = cell
-    output.lengths[year.simulation] += 1
+    scratch.listed[scratch.listed_count[0]] = cell
+    scratch.listed_count[0] += 1
 
 
 @inlined
 def _attempt(
-    world: World, scratch: Scratch, output: Output, year: Year, position: int, draw: int, rule: int
+    world: World, scratch: Scratch, output: Output, position: int, draw: int, rule: int
 ) -> int:
     lucky = signed(draw) >> 3 < _chance(world, scratch, position)
     won = signed(lucky) & ~bit_at(scratch.now, position)
     scratch.now[unsigned(position >> 6)] |= won << (position & 63)
-    if len(output.lengths) and won:
-        _tally(world, output, year, position, rule)
+    if len(scratch.listed) and won:
+        _tally(world, scratch, output, position, rule)
     return won
 
 
@@ -169,7 +172,7 @@ def grow_spontaneously(
         if not (0 < row < world.rows - 1 and 0 < column < world.columns - 1):
             continue
         centre = (row + 1) * world.stride + column
-        won = _attempt(world, scratch, output, year, centre, draws[at + 2], 0)
+        won = _attempt(world, scratch, output, centre, draws[at + 2], 0)
         centres += won
         if not won & (_uniform(draws[at + 3], 101) < int(breed)):
             continue
@@ -177,7 +180,7 @@ def grow_spontaneously(
         for stream in range(NEW_CENTRE, NEW_CENTRE + 2):
             for draw in philox(year.seed, turn, stream, year.number, year.run):
                 target = centre + scratch.ring[signed(draw) & 7]
-                wanted -= _attempt(world, scratch, output, year, target, draw, 1)
+                wanted -= _attempt(world, scratch, output, target, draw, 1)
                 if not wanted:
                     break
             if not wanted:
@@ -286,8 +289,8 @@ def grow_edges(world: World, scratch: Scratch, output: Output, year: Year, sprea
         for success in range(successes):
             target = signed(cells[unsigned(success)])
             is_new = 1 - bit_at(now, target)
-            if len(output.lengths) and is_new:
-                _tally(world, output, year, target, 2)
+            if len(scratch.listed) and is_new:
+                _tally(world, scratch, output, target, 2)
             now[unsigned(target >> 6)] |= 1 << (target & 63)
             won += is_new
     return won
@@ -374,13 +377,13 @@ def grow_along_roads(
     for trip in range(trips):
         end, draw = signed(world.road_cells[scratch.nodes[trip]]), np.uint32(scratch.cells[trip])
         row, column = _neighbour(world, end >> 16, end & 0xFFFF, draw)
-        if not _attempt(world, scratch, output, year, (row + 1) * world.stride + column, draw, 3):
+        if not _attempt(world, scratch, output, (row + 1) * world.stride + column, draw, 3):
             continue
         settled += 1
         for draw in philox(year.seed, scratch.trips[trip], SETTLING, year.number, year.run)[:3]:
             next_row, next_column = _neighbour(world, row, column, draw)
             target = (next_row + 1) * world.stride + next_column
-            settled += _attempt(world, scratch, output, year, target, draw, 3)
+            settled += _attempt(world, scratch, output, target, draw, 3)
     return settled
 
 

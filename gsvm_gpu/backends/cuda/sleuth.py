@@ -49,12 +49,13 @@ def batch_size(world: World) -> int:
     return runtime.multiprocessors() * each
 
 
-def simulate(world: World, job: Job, output: Output) -> None:
+def simulate(world: World, job: Job, output: Output) -> Array:
     cp, whole = runtime.cupy(), np.int32
     simulations, years = len(job.coefficients) * job.runs, len(job.slot)
     words, slots = 2 * len(world.on_grid), output.measures.shape[1]
     map_words = 2 * words + 4 * runtime.blocks_for(words, 4 * 32)
     parents = _RUNS_PER_WORD * words if slots and job.shapes else 0
+    cells = cp.empty((simulations, output.by_rule.shape[1]), np.uint32)
 
     # The years that one block gets through in a launch, over all its simulations.
     span = simulations * years
@@ -86,20 +87,15 @@ def simulate(world: World, job: Job, output: Output) -> None:
         *(whole(slots), whole(job.shapes), bits(job.observed), whole(len(job.observed))),
         *(job.windows, whole(len(job.windows))),
         *(output.measures, output.history, whole(len(output.history) > 0)),
-        *(output.cells, output.lengths, output.by_rule, whole(output.cells.shape[1])),
-        whole(len(output.lengths) > 0),
+        *(cells, cp.zeros(simulations, np.uint32), output.by_rule, whole(cells.shape[1])),
         *(cp.empty(0 if shape.in_shared else blocks * map_words, np.uint32), whole(map_words)),
         *(cp.empty((blocks, COEFFICIENTS)), cp.empty(blocks * parents, np.int32)),
     )
     at_once = blocks * max(span // years, 1)
     for first, first_year in product(range(0, simulations, at_once), range(0, years, span)):
         part = first, min(first + at_once, simulations), first_year, min(first_year + span, years)
+        varying = *map(whole, part), cp.zeros(1, np.int32)
         runtime.launch(
-            kernel,
-            blocks,
-            shape.threads,
-            *arguments,
-            *map(whole, part),
-            cp.zeros(1, np.int32),
-            shared_bytes=shared_bytes,
+            kernel, blocks, shape.threads, *arguments, *varying, shared_bytes=shared_bytes
         )
+    return cells

@@ -106,16 +106,12 @@ class Job(NamedTuple):
 
 
 class Output(NamedTuple):
-    """Arrays to fill. `history` may be empty, and so may the last three together."""
+    """Arrays to fill. The last two may be empty, and are then skipped."""
 
     measures: Array
     """float64 (fields, slots, simulations)."""
     history: Array
     """float64 (simulations, years, 9): cells won by rule, then the self-modified coefficients."""
-    cells: Array
-    """uint32 (simulations, most cells): flat indices of the cells won, year after year."""
-    lengths: Array
-    """uint32 (simulations,), zeroed: how many cells are listed."""
     by_rule: Array
     """uint32 (4, cells): 1 is added where a rule wins a cell."""
 
@@ -127,5 +123,9 @@ class SleuthPrimitives(Protocol):
     def batch_size(self, world: World) -> int:
         """How many simulations keep the device busy for a second or so."""
 
-    def simulate(self, world: World, job: Job, output: Output) -> None:
-        """Run every simulation from its first year to its last."""
+    def simulate(self, world: World, job: Job, output: Output) -> Array:
+        """Run every simulation from its first year to its last.
+
+        Returns uint32 (simulations, most cells): the flat indices of the cells that each wins, year
+        after year. They are listed only with `output.by_rule`, and may take 4 bytes a grid cell.
+        """

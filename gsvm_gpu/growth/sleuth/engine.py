@@ -60,10 +60,10 @@ class Engine:
         request: Request,
         by_rule: Array | None = None,
         world: World | None = None,
-    ) -> Output:
+    ) -> tuple[Output, Array]:
         """Make the request's runs with each set. The result stays on the device.
 
-        With `by_rule`, which is added to, each simulation's new cells are listed too.
+        With `by_rule`, which is added to, the second result lists each simulation's new cells.
         """
         xp, upload = self.backend.xp, self.backend.asarray
         years, measured, windows = request.years, request.measured, WINDOWS if request.ft else ()
@@ -84,16 +84,12 @@ class Engine:
             windows=upload(np.array(windows, np.int32)),
         )
         simulations = len(sets) * job.runs
-        listed = 0 if by_rule is None else simulations
         output = Output(
             measures=xp.zeros((Field.MISMATCH + len(windows), len(measured), simulations)),
             history=xp.zeros((simulations * request.history, len(years), RULES + COEFFICIENTS)),
-            cells=xp.empty((listed, self.layers.cells), np.uint32),
-            lengths=xp.zeros(listed, np.uint32),
             by_rule=xp.zeros((RULES, 0), np.uint32) if by_rule is None else by_rule,
         )
-        self.backend.sleuth.simulate(world or self._world, job, output)
-        return output
+        return output, self.backend.sleuth.simulate(world or self._world, job, output)
 
     def describe(self, fields: NDArray[np.float64], years: Sequence[int]) -> Measures:
         """The original program's measures, as (years, maps), from (fields, years, maps)."""
@@ -143,7 +139,7 @@ class Engine:
         outputs = (
             self.simulate(np.ones((1, COEFFICIENTS)), each, world=closed) for each in requests
         )
-        fields = np.concatenate([to_host(output.measures) for output in outputs], axis=1)
+        fields = np.concatenate([to_host(output.measures) for output, _ in outputs], axis=1)
         described = self.describe(fields, [min(self._layer_of)] * len(years))
         gain = np.array([self._sizes[year][0] - self._sizes[year][1] for year in years])
         return {name: values[:, 0] for name, values in described.items()} | {"gain": gain}

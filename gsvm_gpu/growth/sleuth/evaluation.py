@@ -168,9 +168,9 @@ def _batch_size(engine: Engine, _: Backend) -> int:
 
 
 def _simulate_part(
-    engine: Engine, sets: NDArray[np.float64], request: Request, _: Backend
+    engine: Engine, sets: NDArray[np.float64], request: Request, backend: Backend
 ) -> Tables:
-    output, shape = engine.simulate(sets, request), (len(sets), len(request.runs))
+    (output, _), shape = engine.simulate(sets, request), (len(sets), len(request.runs))
     fields = to_host(output.measures).transpose(2, 0, 1)
     tables = {"sets": sets, "fields": fields.reshape(*shape, *fields.shape[1:])}
     if request.history:

@@ -214,7 +214,7 @@ class Sleuth:
         leaders = searcher.final_leaders()
         if leaders[0].scores[score] == 0:
             note(f"Every set has {score} 0, so the first is taken. Try another score.")
-        output = self._engine.simulate(np.array([leaders[0].coefficients]), period)
+        output, _ = self._engine.simulate(np.array([leaders[0].coefficients]), period)
         carried = Coefficients(*to_host(output.history)[:, -1, RULES:].mean(axis=0).tolist())
         return Calibration(search, score, runs, searcher.simulations, leaders, carried)
 
@@ -349,15 +349,15 @@ class Sleuth:
     ) -> Iterator[Growth]:
         """The runs, in batches that leave room for every cell to develop."""
         engine, sets = self._engine, starting_sets([coefficients])
-        fitting = self.backend.free_bytes() // _MEMORY_PARTS // (4 * max(self.layers.cells, 1))
+        fitting = self.backend.free_bytes() // _MEMORY_PARTS // (4 * self.layers.slope.size)
         size = min(max(fitting, 1), engine.batch_size)
         for first in range(0, len(request.runs), size):
             batch = replace(request, runs=request.runs[first : first + size])
-            output = engine.simulate(sets, batch, by_rule)
+            output, cells = engine.simulate(sets, batch, by_rule)
             if on_batch:
                 on_batch(output)
             won = output.history[..., :RULES].sum(axis=2).astype(np.int64)
-            yield Growth(output.cells, self.backend.xp.cumsum(won, axis=1))
+            yield Growth(cells, self.backend.xp.cumsum(won, axis=1))
 
     def _tally(
         self,
