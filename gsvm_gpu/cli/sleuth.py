@@ -12,7 +12,7 @@ from gsvm_gpu.cli._options import Device, DeviceName, Runs, Scheduler, Seed, Thr
 
 if TYPE_CHECKING:
     from gsvm_gpu.growth.sleuth.settings import Coefficients
-    from gsvm_gpu.workflows.sleuth_scenario import Mapped, ScenarioJob
+    from gsvm_gpu.workflows.sleuth_scenario import ScenarioJob, ScenarioResult
 
 
 class SearchName(StrEnum):
@@ -58,7 +58,7 @@ def test(
 ) -> None:
     """Score the START coefficients over the observed years, and map every year."""
     with _job(
-        scenario, threads, out=out, suitability=suitability, runs=runs, seed=seed, device=device
+        scenario, device, threads, out=out, suitability=suitability, runs=runs, seed=seed
     ) as job:
         result = job.test(cutoff=_cutoff(cutoff))
     _print_maps(result, job.out)
@@ -86,10 +86,9 @@ def calibrate(
     scheduler: Scheduler = None,
 ) -> None:
     """Find the best coefficients. If it is stopped, the same command resumes it."""
-    from gsvm_gpu.backends.cluster import on_cluster
-
-    options = {"out": out, "suitability": suitability, "runs": runs, "seed": seed}
-    with _job(scenario, threads, **options, device=device) as job, on_cluster(scheduler, device):
+    with _job(
+        scenario, device, threads, scheduler, out=out, suitability=suitability, runs=runs, seed=seed
+    ) as job:
         result = job.calibrate(search=search.value, score=score.value)
     print(f"Best {result.score} {result.best_score:.5f}, after {result.simulations:,} simulations.")
     print(f"Best set: {_describe(result.best)}")
@@ -110,7 +109,7 @@ def predict(
 ) -> None:
     """Forecast with the BEST_FIT coefficients, or with a calibration's."""
     with _job(
-        scenario, threads, out=out, suitability=suitability, runs=runs, seed=seed, device=device
+        scenario, device, threads, out=out, suitability=suitability, runs=runs, seed=seed
     ) as job:
         result = job.predict(calibration=calibration, cutoff=_cutoff(cutoff))
     _print_maps(result, job.out)
@@ -141,9 +140,11 @@ def dna(
     threads: Threads = None,
 ) -> None:
     """Draw the urban DNA: growth from one cell in a petri dish, with and without suitability."""
+    from gsvm_gpu.cli._console import showing_progress
+    from gsvm_gpu.workflows.context import execution_context
     from gsvm_gpu.workflows.sleuth_dna import draw_dna
 
-    with _working(threads):
+    with showing_progress(), execution_context(device, threads):
         figure = draw_dna(
             scenario,
             out=out,
@@ -160,20 +161,15 @@ def dna(
 
 
 @contextmanager
-def _working(threads: int | None) -> Iterator[None]:
-    from gsvm_gpu.backends.cpu.threads import limit_threads
+def _job(
+    scenario: Path, device: str, threads: int | None, scheduler: str | None = None, **options: Any
+) -> Iterator["ScenarioJob"]:
     from gsvm_gpu.cli._console import showing_progress
-
-    with showing_progress(), limit_threads(threads):
-        yield
-
-
-@contextmanager
-def _job(scenario: Path, threads: int | None, **options: Any) -> Iterator["ScenarioJob"]:
+    from gsvm_gpu.workflows.context import execution_context
     from gsvm_gpu.workflows.sleuth_scenario import ScenarioJob
 
-    with _working(threads):
-        yield ScenarioJob(scenario, **options)
+    with showing_progress(), execution_context(device, threads, scheduler):
+        yield ScenarioJob(scenario, device=device, **options)
 
 
 def _cutoff(text: str) -> float | str:
@@ -187,9 +183,9 @@ def _describe(coefficients: "Coefficients") -> str:
     return ", ".join(f"{name} {value:.4g}" for name, value in coefficients._asdict().items())
 
 
-def _print_maps(result: "Mapped", out: Path) -> None:
+def _print_maps(result: "ScenarioResult", out: Path) -> None:
     forecast = result.forecast
-    added = int((forecast.urban(result.cutoff) & ~forecast.start).sum())
+    added = len(forecast.ensemble.above(result.cutoff).cells)
     print(f"Coefficients: {_describe(result.coefficients)}")
     if result.scores:
         print(", ".join(f"{name} {result.scores[name]:.5f}" for name in list(ScoreName)[1:]))

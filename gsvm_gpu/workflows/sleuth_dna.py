@@ -8,6 +8,7 @@ import numpy as np
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.growth.sleuth.petri import petri_dish
 from gsvm_gpu.growth.sleuth.settings import Rules
+from gsvm_gpu.growth.sleuth.world import CLOSED
 from gsvm_gpu.io.sleuth.layers import read_layers, read_suitability
 from gsvm_gpu.io.sleuth.logs import read_calibration
 from gsvm_gpu.io.sleuth.scenario import Scenario
@@ -41,7 +42,7 @@ def draw_dna(
         seed = scenario.seed if seed is None else seed
         if steepest is None:
             layers = read_layers(scenario)
-            steepest = float(layers.slope.max(where=layers.excluded < 100, initial=0))
+            steepest = float(layers.slope.max(where=layers.excluded < CLOSED, initial=0))
     if not (coefficients and out):
         raise InputError(
             "Give a scenario file, or else --out with --coefficients or --calibration."

@@ -34,7 +34,9 @@ from gsvm_gpu.report.sleuth_maps import Painter, percentages
 
 
 @dataclass(frozen=True)
-class Mapped:
+class ScenarioResult:
+    """What `test` and `predict` found. Only `test` has scores."""
+
     coefficients: Coefficients
     forecast: Forecast
     cutoff: float
@@ -42,7 +44,10 @@ class Mapped:
 
 
 class ScenarioJob:
-    """`out`, `runs` and `seed` replace the scenario's own. `suitability` is a raster of P."""
+    """A scenario file with its layers, on which any of the original's modes can be run.
+
+    `out`, `runs` and `seed` replace the scenario's own. `suitability` is a raster of P.
+    """
 
     def __init__(
         self,
@@ -82,7 +87,7 @@ class ScenarioJob:
             device=self._device,
         )
 
-    def test(self, *, cutoff: Cutoff = DEFAULT_CUTOFF) -> Mapped:
+    def test(self, *, cutoff: Cutoff = DEFAULT_CUTOFF) -> ScenarioResult:
         """Score the START coefficients over the observed years, and map each year."""
         check_cutoff(cutoff)
         coefficients, period = self.scenario.first_set, self._observed_period()
@@ -91,9 +96,8 @@ class ScenarioJob:
                 coefficients, runs=self._runs, seed=self._seed, ft=True, history=True
             )
             Logs(folder).add(result)
-            forecast = self._map(folder, coefficients, period, cutoff)
-        scores = {name: float(values[0]) for name, values in result.scores.items()}
-        return Mapped(coefficients, forecast, forecast.cutoff(cutoff), scores)
+            scores = {name: float(values[0]) for name, values in result.scores.items()}
+            return self._map(folder, coefficients, period, cutoff, scores)
 
     def calibrate(self, *, search: str = "grid", score: str = "auto") -> Calibration:
         """The same call, made again, resumes one that was stopped."""
@@ -119,7 +123,7 @@ class ScenarioJob:
 
     def predict(
         self, *, calibration: Path | None = None, cutoff: Cutoff = DEFAULT_CUTOFF
-    ) -> Mapped:
+    ) -> ScenarioResult:
         """Run the BEST_FIT coefficients, or those that a calibration carried to its last year."""
         check_cutoff(cutoff)
         period = self.scenario.prediction_period
@@ -127,9 +131,9 @@ class ScenarioJob:
             read_calibration(calibration, period[0]) if calibration else self.scenario.best_fit
         )
         with staged(self.out, inputs=self._inputs, replaces=self._yearly_maps) as folder:
-            forecast = self._map(folder, coefficients, period, cutoff)
-            Logs(folder).add(forecast.yearly)
-        return Mapped(coefficients, forecast, forecast.cutoff(cutoff), {})
+            result = self._map(folder, coefficients, period, cutoff, {})
+            Logs(folder).add(result.forecast.yearly)
+        return result
 
     def _observed_period(self) -> tuple[int, int]:
         first, *control = self._layers.urban
@@ -150,26 +154,30 @@ class ScenarioJob:
         return [f"{place}_{kind}_{'[0-9]' * 4}.gif" for kind in ("urban", "cumcolor_urban")]
 
     def _map(
-        self, folder: Path, coefficients: Coefficients, period: tuple[int, int], cutoff: Cutoff
-    ) -> Forecast:
-        scenario, grid, (start, stop) = self.scenario, self._layers.grid, period
-        check_memory(scenario.path, grid, MAPPING)
+        self,
+        folder: Path,
+        coefficients: Coefficients,
+        period: tuple[int, int],
+        cutoff: Cutoff,
+        scores: dict[str, float],
+    ) -> ScenarioResult:
+        """Forecast over `period`, and write the rasters and the original's pictures."""
+        scenario, layers, (start, stop) = self.scenario, self._layers, period
+        check_memory(scenario.path, layers.grid, MAPPING)
         colours = {
             name: scenario.colour(f"{name.upper()}_COLOR") for name in ("seed", "water", "date")
         }
         classes = scenario.probability_colours
-        job: dict[str, Any] = {"start": start, "stop": stop, "runs": self._runs, "seed": self._seed}
-        forecast = self.model.predict(coefficients, **job)
-        seed = forecast.start
-        painter = Painter(self._layers.background, seed, classes=classes, **colours)
-
-        def name(kind: str, year: int) -> Path:
-            return folder / f"{scenario.place}_{kind}_{year}.gif"
-
+        job: dict[str, Any] = {"start": start, "stop": stop, "seed": self._seed}
+        forecast = self.model.predict(coefficients, runs=self._runs, **job)
+        # Over many runs edge growth hides the rules that strike in a new place each time.
+        first_run = self.model.predict(coefficients, runs=1, measure=False, **job)
+        painter = Painter(layers.background, forecast.start, classes=classes, **colours)
         with stage("Drawing maps", stop - start) as advance:
-            for year, counts in self.model.yearly_counts(coefficients, **job):
-                image = painter.paint(percentages(counts, self._runs, seed), year)
-                image.save(name("urban", year), optimize=False)
+            for year, counts in self.model.yearly_counts(coefficients, runs=self._runs, **job):
+                percent = percentages(counts, self._runs, forecast.start)
+                latest = folder / f"{scenario.place}_urban_{year}.gif"
+                painter.paint(percent, year).save(latest, optimize=False)
                 advance(1)
 
         def write_rasters() -> None:
@@ -178,21 +186,16 @@ class ScenarioJob:
                 ("urban", forecast.urban(cutoff).astype(np.uint8), 255),
                 ("rule", forecast.rule, 255),
             ):
-                shown = np.where(self._layers.exists, values, nodata)
-                write_raster(folder / f"{kind}.tif", shown, grid, nodata=nodata)
+                shown = np.where(layers.exists, values, nodata)
+                write_raster(folder / f"{kind}.tif", shown, layers.grid, nodata=nodata)
 
         def write_pictures() -> None:
-            shutil.copyfile(name("urban", stop), name("cumcolor_urban", stop))
-            percent = percentages(forecast.counts, self._runs, seed)
+            shutil.copyfile(latest, folder / f"{scenario.place}_cumcolor_urban_{stop}.gif")
             Image.fromarray(percent).save(folder / "cumulate_urban.gif", optimize=False)
             painter.save_animation(folder / "animated_urban.gif")
-            # Over many runs edge growth hides the rules that strike in a new place each time.
-            first_run = self.model.predict(
-                coefficients, start=start, stop=stop, runs=1, seed=self._seed, measure=False
-            )
             title = f"Growth by rule in the first run, {start} to {stop}"
-            rule_figure(first_run.rule, seed, title).save(folder / "rule.png")
+            rule_figure(first_run.rule, forecast.start, title).save(folder / "rule.png")
 
         with stage("Writing the maps"):
-            together(write_rasters, write_pictures, cells=grid.size)
-        return forecast
+            together(write_rasters, write_pictures, cells=layers.grid.size)
+        return ScenarioResult(coefficients, forecast, forecast.cutoff(cutoff), scores)

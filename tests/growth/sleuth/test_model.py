@@ -6,6 +6,7 @@ import pytest
 from scipy import stats
 
 from gsvm_gpu.backends.cpu import sleuth as cpu_sleuth
+from gsvm_gpu.backends.cpu import sleuth_rules
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.growth.sleuth.model import Sleuth
 from gsvm_gpu.growth.sleuth.petri import petri_dish
@@ -93,8 +94,22 @@ def test_searches_leave_the_coarse_grid_but_not_the_ranges(planted, search):
     assert result.best_score == planted.evaluate(tried, runs=4, ft=True).scores["ft"].max()
 
 
+@pytest.mark.parametrize("score", ["osm", "growth_fit", "ft"])
+@pytest.mark.parametrize("runs", [3, 20])
+def test_a_race_that_reuses_runs_and_skips_measures_finds_the_same(model, score, runs):
+    ranges = [range(1, 9), range(5, 6), range(10, 40), range(20, 21), range(1, 2)]
+    quick, logged = (
+        model.calibrate(score=score, ranges=ranges, runs=runs, on_batch=listener)
+        for listener in (None, lambda batch: None)
+    )
+    assert quick.summary() == logged.summary()
+    alone = model.evaluate(quick.best, runs=runs, ft=score == "ft").scores
+    assert quick.leaders[0].scores == {name: values[0] for name, values in alone.items()}
+
+
 def test_memory_follows_the_batch(monkeypatch):
     monkeypatch.setattr(cpu_sleuth, "batch_size", lambda world: 256)
+    monkeypatch.setattr(sleuth_rules, "_POOL_SIZE", 2**14)
     tiny, peaks = Sleuth(**region((6, 6)), device="cpu"), []
     for values in (4, 4, 7):
         tracemalloc.start()
@@ -159,6 +174,8 @@ def test_the_petri_dish_leans_south_only_with_suitability():
         (lambda model: model.calibrate(search="genetic"), "search is"),
         (lambda model: model.calibrate(score="kappa"), "score is"),
         (lambda model: model.calibrate(ranges=[range(200)] * 5), "ranges is"),
+        (lambda model: model.simulate([1] * 5, stop=2008, runs=9), "consecutive numbers"),
+        (lambda model: model.simulate([1] * 5, stop=2008, runs=range(0)), "runs is 0"),
         (lambda model: model.predict([1] * 5, stop=2007), "a stop after"),
         (lambda model: model.predict([1] * 5, stop=10**9), "number of years"),
         (lambda model: model.predict([1] * 5, stop=2008).urban(33), "cutoff is 33"),

@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
 
+from gsvm_gpu.backends.cpu import sleuth_rules
 from gsvm_gpu.backends.cpu.threads import limit_threads
 from gsvm_gpu.growth.sleuth import model as model_module
 from gsvm_gpu.growth.sleuth.model import Sleuth
@@ -83,6 +84,17 @@ def test_results_depend_on_neither_threads_nor_company():
         assert score[0] == together.scores[name][4]
     np.testing.assert_array_equal(serial.counts, threaded.counts)
     assert (model.predict(sets[4], stop=2015, runs=40, seed=1).counts != serial.counts).any()
+
+
+@pytest.mark.parametrize("pool_size", [8300, 2**21])
+def test_sets_that_share_their_draws_grow_as_they_do_alone(monkeypatch, pool_size):
+    monkeypatch.setattr(sleuth_rules, "_POOL_SIZE", pool_size)
+    model = Sleuth(**region((150, 130)), rules=RESTLESS, device="cpu")
+    sets = np.random.default_rng(0).integers([0, 0, 30, 0, 0], [101, 101, 45, 101, 101], (20, 5))
+    with limit_threads(1):
+        together = model.evaluate(sets, runs=2, history=True).history
+    alone = [model.evaluate(each, runs=2, history=True).history[0] for each in sets]
+    np.testing.assert_array_equal(together, alone)
 
 
 @pytest.mark.parametrize("frames_at_once", [1, 3, 100])
