@@ -202,6 +202,6 @@ def test_cell_sizes_are_metres_on_the_ground(crs, transform, size):
 
 
 def test_coordinates_and_strips():
-    assert GRID.coordinates([0, 163]).tolist() == [[0, 0], [3, 2]]
-    assert Grid(SHAPE, Affine.scale(10, -25)).coordinates([163]).tolist() == [[3, 5]]
+    assert GRID.coordinates(np.array([0, 163])).tolist() == [[0, 0], [3, 2]]
+    assert Grid(SHAPE, Affine.scale(10, -25)).coordinates(np.array([163])).tolist() == [[3, 5]]
     assert [(rows.start, rows.stop) for rows in GRID.strips(2000)] == [(0, 25), (25, 50), (50, 60)]
