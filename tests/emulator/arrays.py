@@ -146,6 +146,11 @@ class ndarray:
     def tobytes(self, order="C"):
         return self.get().tobytes(order)
 
+    def searchsorted(self, v, side="left", sorter=None):
+        from tests.emulator.modules import library
+
+        return library("cupy").searchsorted(self, v, side, sorter)
+
     def fill(self, value):
         if np.ndim(value):
             raise ValueError(f"non-scalar {type(value)} cannot be used for fill")
@@ -416,7 +421,7 @@ def checked_call(real, served, arguments, options):
 def _add_methods():
     names = "all any argmax argmin argpartition argsort astype choose clip compress conj conjugate"
     names += " copy cumprod cumsum diagonal dot flatten max mean min nonzero partition prod put"
-    names += " ravel repeat reshape round searchsorted sort squeeze std sum swapaxes take trace"
+    names += " ravel repeat reshape round sort squeeze std sum swapaxes take trace"
     names += " transpose var view"
     for name in names.split():
         real, served = getattr(cupy.ndarray, name), getattr(np.ndarray, name)

@@ -11,7 +11,7 @@ import numpy as np
 from tests.emulator import machine
 from tests.emulator.arrays import checked_call, ndarray, ufunc, unwrap, uploaded, wrap
 from tests.emulator.kernels import POISON, RawModule
-from tests.emulator.machine import Device
+from tests.emulator.machine import Device, EmulatorError
 from tests.emulator.signatures import parameter_names
 
 _SERVED_BY = {
@@ -137,7 +137,18 @@ def _as_array(function):
 def _searchsorted(a, v, side="left", sorter=None):
     if not isinstance(v, np.ndarray | int | float):
         raise NotImplementedError("Only python scalars or ndarrays are supported for v")
-    return np.searchsorted(a, v, side, sorter)
+    # CuPy compares the two as C does: floats win over integers, then the wider, then unsigned.
+    v = np.asarray(v)
+    common = max(
+        (np.dtype(np.int32), a.dtype, v.dtype),
+        key=lambda each: (each.kind == "f", each.itemsize, each.kind == "u"),
+    )
+    found = np.searchsorted(a, v, side, sorter)
+    if not np.can_cast(np.result_type(a, v), common):
+        in_c = np.searchsorted(a.astype(common), v.astype(common), side, sorter)
+        if not np.array_equal(found, in_c):
+            raise EmulatorError(f"CuPy would compare {a.dtype} with {v.dtype} as {common}")
+    return found
 
 
 def _interp(x, xp, fp, left=None, right=None, period=None):

@@ -84,6 +84,8 @@ def test_what_cupy_would_get_wrong_in_silence_is_loud(cp):
         a[cp.asarray([6])]
     with pytest.raises(EmulatorError, match="any may win"):
         a[cp.asarray([1, 1])] = cp.arange(2)
+    with pytest.raises(EmulatorError, match="as uint32"):
+        a.astype(np.uint32).searchsorted(cp.full(1, -1, np.int32))
 
 
 @pytest.mark.parametrize(

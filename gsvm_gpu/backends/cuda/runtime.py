@@ -29,10 +29,6 @@ def cupy() -> Any:
     return library("cupy")
 
 
-def cupyx() -> Any:
-    return library("cupyx")
-
-
 def scipy(module: str) -> Any:
     """CuPy's form of a SciPy module, such as "ndimage"."""
     return library(f"cupyx.scipy.{module}")
@@ -103,11 +99,6 @@ def multiprocessors() -> int:
     return attribute("MultiProcessorCount")
 
 
-def shared_limit() -> int:
-    """Bytes of shared memory that one block may have, static and dynamic together."""
-    return attribute("MaxSharedMemoryPerBlockOptin")
-
-
 def has_watchdog() -> bool:
     """Whether the driver ends a launch after a few seconds, as on a GPU that drives a display."""
     return bool(attribute("KernelExecTimeout"))
@@ -115,7 +106,7 @@ def has_watchdog() -> bool:
 
 def gpu_of_this_thread() -> Callable[[], None]:
     """A call that gives another thread this one's GPU and stream. Each thread starts on GPU 0."""
-    if "cupy" not in sys.modules:
+    if not sys.modules.get("cupy"):
         return lambda: None
     cuda = cupy().cuda
     try:
