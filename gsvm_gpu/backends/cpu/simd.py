@@ -162,13 +162,6 @@ def store(call: _Call, array: Any, offset: Any, value: Any) -> None:
     call.builder.store(value, address, align=1)
 
 
-@_operation(lambda *_: types.none)
-def store_packed(call: _Call, array: Any, offset: Any, value_and_mask: Any) -> None:
-    """Store the lanes that the mask marks side by side, and nothing after them."""
-    value, mask = cgutils.unpack_tuple(call.builder, value_and_mask)
-    call.llvm("masked.compressstore.{}", ir.VoidType(), value, call.pointer(array, offset), mask)
-
-
 # For each mask of eight lanes, the marked lanes and then the others.
 _MARKED_FIRST = np.argsort(~np.arange(256)[:, None] >> np.arange(_HALF) & 1, kind="stable")
 
