@@ -14,7 +14,7 @@ from gsvm_gpu.backends import Array, Backend, backend_of, to_host
 from gsvm_gpu.backends.protocol.moore import Growth
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.growth.amounts import COUNT_BITS, Amounts, add_by_key
-from gsvm_gpu.growth.ranking import cuts_passed, float_key
+from gsvm_gpu.growth.ranking import cuts_passed, float_key, shortlist
 
 UNSCORED, STAYED, GREW = range(3)
 _SCRAMBLER = np.uint64(0x9E3779B97F4A7C15)
@@ -193,10 +193,12 @@ class Ensemble:
             lambda items: float_key(-values_at(suitability, self.cells[items]).astype(np.float64)),
             lambda items: self.cells[items].astype(np.uint64) * _SCRAMBLER,
         )
-        items = xp.arange(len(self.cells))
-        zone = xp.zeros(len(items), np.uint16) if zones is None else values_at(zones, self.cells)
-        total = running.max(axis=1, initial=0, keepdims=True)
-        items = xp.flatnonzero(cuts_passed(items, zone, total, (rarity, *tie_rules)) == 0)
+        zone = xp.zeros_like(self.cells) if zones is None else values_at(zones, self.cells)
+        if len(zone) and int(zone.max()) >= len(running):
+            raise InputError(f"zones reaches {zone.max()}, but demand has {len(running)} zones.")
+        total = running.max(axis=1, initial=0)
+        items = shortlist(self.counts, self.runs, zone, total) if len(zone) else xp.arange(0)
+        items = items[cuts_passed(items, zone[items], total[:, None], (rarity, *tie_rules)) == 0]
         steps = cuts_passed(items, zone[items], running, (mean_step, rarity, *tie_rules))
         return Development(self.cells[items], steps.astype(np.int16))
 

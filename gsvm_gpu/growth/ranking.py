@@ -7,13 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gsvm_gpu.backends import Array, backend_of
-from gsvm_gpu.errors import InputError
 
 type Key = Callable[[Array], Array]
 """Gives a uint64 for each of some items. Lower values rank first."""
 
 _WORD_BITS, _WORD_MASK = np.uint64(32), np.uint64(2**32 - 1)
 _SIGN_BIT = np.uint64(2**63)
+_LEVELS = 64
 
 
 def float_key(values: Array) -> Array:
@@ -22,6 +22,19 @@ def float_key(values: Array) -> Array:
     values = values.astype(np.float64)
     bits = xp.where(xp.isnan(values), np.inf, xp.abs(values)).view(np.uint64)
     return xp.where(values < 0, _SIGN_BIT - bits, _SIGN_BIT + bits)
+
+
+def shortlist(counts: Array, most: int, zone: Array, wanted: NDArray[np.int64]) -> Array:
+    """Items among which lie each zone's `wanted` with the highest `counts`, from 0 to `most`.
+
+    A coarse histogram finds them, so that the many rare items are never sorted.
+    """
+    backend = backend_of(counts)
+    bins = zone.astype(np.int32) * _LEVELS
+    bins += ((most - counts) // (most // _LEVELS + 1)).astype(np.int32)
+    sizes = backend.xp.bincount(bins, minlength=len(wanted) * _LEVELS).reshape(-1, _LEVELS)
+    is_needed = sizes.cumsum(axis=1) - sizes < backend.asarray(wanted)[:, None]
+    return backend.xp.flatnonzero(is_needed.ravel()[bins])
 
 
 def cuts_passed(items: Array, zone: Array, cuts: NDArray[np.int64], keys: Sequence[Key]) -> Array:
@@ -33,8 +46,6 @@ def cuts_passed(items: Array, zone: Array, cuts: NDArray[np.int64], keys: Sequen
     backend = backend_of(items)
     xp, zone = backend.xp, zone.astype(np.uint64)
     edges = xp.searchsorted(xp.sort(zone), xp.arange(len(cuts) + 1, dtype=np.uint64))[:, None]
-    if int(edges[-1, 0]) < len(items):
-        raise InputError(f"zones reaches {int(zone.max())}, but demand has {len(cuts)} zones.")
     # As places in the order of all items, zone after zone.
     places = xp.minimum(edges[:-1] + backend.asarray(cuts), edges[1:]).ravel()
     places = places[places < len(items)]

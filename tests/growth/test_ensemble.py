@@ -126,12 +126,13 @@ def test_cells_above_a_share_take_their_mean_step(backend):
 def test_the_forecast_equals_a_plain_sort(backend, seed, steps, zones, most):
     random = np.random.default_rng(seed)
     cells = np.flatnonzero(random.random(120) < random.choice([0, 0.1, 0.6, 1]))
-    counts = random.integers(1, 4, len(cells))
-    step_sum = random.integers(0, 3 * counts)
+    runs = random.choice([3, 200])
+    counts = random.choice([1, runs - 1, runs], len(cells))
+    step_sum = random.integers(0, 6, len(cells))
     suitability = random.choice([np.nan, -1, -0.0, 0, 0.3, 0.3 + 1e-12], (10, 12))
     zone, demand = random.integers(0, zones, (10, 12)), random.integers(0, most, (steps, zones))
     sums = (backend.asarray(each, np.uint32) for each in (cells, counts, step_sum))
-    found = Ensemble((10, 12), 3, *sums).forecast(
+    found = Ensemble((10, 12), int(runs), *sums).forecast(
         demand, backend.asarray(suitability), backend.asarray(zone) if zones > 1 else None
     )
 
