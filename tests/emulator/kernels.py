@@ -186,7 +186,7 @@ def _build(code, architecture):
     kernels = _KERNEL.findall(code)
     exports = "".join(f"\nEXPORT({name}, {bounds})" for bounds, name in kernels)
     header = f'#define __CUDA_ARCH__ {architecture}\n#include "intrinsics.h"'
-    source = f'{header}\n{code.replace("extern __shared__", "extern")}{exports}\n'
+    source = f"{header}\n{code.replace('extern __shared__', 'extern')}{exports}\n"
     library = _CACHE / f"{hashlib.sha256((_toolchain() + source).encode()).hexdigest()}.so"
     sizes = library.with_suffix(".json")
     if not library.exists():
