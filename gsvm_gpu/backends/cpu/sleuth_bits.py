@@ -14,9 +14,7 @@ unsigned: Any = np.uint64
 """Numba tests a signed index for being negative, which keeps loops from vectorising."""
 
 # For each byte, the indices of its set bits and then of the others.
-_SET_BITS = np.argsort(~np.arange(256)[:, None] >> np.arange(8) & 1, kind="stable").astype(
-    np.uint16
-)
+_SET_BITS = np.argsort(~np.arange(256)[:, None] >> np.arange(8) & 1, kind="stable").astype("u2")
 
 
 @intrinsic

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -50,16 +49,6 @@ class SleuthRuns:
         """
         ensemble = self.ensemble
         return ensemble.to_grid(self.rule_counts.argmax(axis=0) + 1).astype(np.uint8)
-
-    def as_arrays(self) -> dict[str, NDArray]:
-        """All but the saved runs, as host arrays to store."""
-        own = {"rule_counts": to_host(self.rule_counts), "won": self.won}
-        return self.ensemble.as_arrays() | own
-
-    @classmethod
-    def from_arrays(cls, arrays: Mapping[str, NDArray]) -> SleuthRuns:
-        """The runs that `as_arrays` described, on the host."""
-        return cls(Ensemble.from_arrays(arrays), arrays["rule_counts"], arrays["won"])
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import pytest
 from gsvm_gpu.backends import is_on_gpu, to_host
 from gsvm_gpu.backends.cuda import sleuth as launcher
 from gsvm_gpu.growth.ensemble import Reference
-from gsvm_gpu.growth.sleuth.forecast import SleuthRuns, choose_cutoff
+from gsvm_gpu.growth.sleuth.forecast import choose_cutoff
 from gsvm_gpu.growth.sleuth.model import Sleuth
 from gsvm_gpu.growth.sleuth.settings import Rules
 from tests.emulator import SMALL_GPU, emulated
@@ -20,6 +20,10 @@ def assert_same(ours, theirs):
     np.testing.assert_array_equal(ours.history, theirs.history)
     for table in ("mean", "std", "scores"):
         np.testing.assert_equal(getattr(ours, table), getattr(theirs, table))
+
+
+def tallies(runs):
+    return runs.ensemble.as_arrays(), to_host(runs.rule_counts), runs.won
 
 
 def both(cpu, cuda, **layers):
@@ -65,7 +69,7 @@ def test_a_watchdog_shortens_launches_and_changes_nothing(
 def test_runs_are_batched_to_fit_the_memory(cpu, emulator):
     layers, job = region((200, 300), years=[2000]), {"stop": 2001, "runs": range(30)}
     with emulated(replace(SMALL_GPU, memory_bytes=5 * 2**20)):  # All their lists would take 7 MB.
-        ours, theirs = (m.simulate(SETS[2], **job).as_arrays() for m in both(cpu, "cuda", **layers))
+        ours, theirs = (tallies(m.simulate(SETS[2], **job)) for m in both(cpu, "cuda", **layers))
     np.testing.assert_equal(ours, theirs)
 
 
@@ -98,9 +102,9 @@ def test_runs_made_apart_on_the_device_merge_into_the_cpus(cpu, cuda):
     whole = Sleuth(**layers, device=cpu).simulate(SETS[0], runs=range(5), keep=1, **job)
     first = model.simulate(SETS[0], runs=range(2), keep=1, **job)
     rest = pickle.loads(pickle.dumps(model)).on(cpu).simulate(SETS[0], runs=range(2, 5), **job)
-    merged = first.merge(SleuthRuns.from_arrays(rest.as_arrays()))
+    merged = first.merge(rest)
     assert is_on_gpu(merged.rule_counts) and not is_on_gpu(rest.rule_counts)
-    np.testing.assert_equal(merged.as_arrays(), whole.as_arrays())
+    np.testing.assert_equal(tallies(merged), tallies(whole))
     np.testing.assert_equal(merged.on(cpu).ensemble.saved_runs, whole.ensemble.saved_runs)
     np.testing.assert_array_equal(to_host(merged.leading_rule()), whole.leading_rule())
     assert whole.won.sum() == whole.ensemble.outcomes.sum() > 0

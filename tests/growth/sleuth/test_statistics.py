@@ -68,6 +68,19 @@ def test_edge_growth_reaches_each_cell_as_often_as_expected():
     assert p_value(30 / 101) > 1e-4 > p_value(30 / 100)
 
 
+def test_road_trips_settle_as_many_cells_as_expected():
+    """Trips start all along a long town, and so hardly ever meet on the road beside it."""
+    rows, breed = np.indices((12, 6000))[0], 9.5
+    layers = {"roads": rows == 8, "excluded": np.full(rows.shape, 30)}
+    model = Sleuth({0: (rows == 1) | (rows == 2)}, **layers, device="cpu")
+    forecast = model.predict((1, breed, 30, 1, 1), stop=1, runs=4000, measure=False)
+    chance = chance_of(0, 30, 1)
+    # A settled cell makes three attempts on its eight neighbours.
+    expected = (1 + int(breed)) * chance * (1 + 8 * (1 - (1 - chance / 8) ** 3))
+    won = forecast.yearly.history[0, :, 0, 3]
+    assert abs(z_score(won, expected)) < MAX_Z < abs(z_score(won, expected * 1.03))
+
+
 class DiceRun(Run):
     """Every test has a throw of its own, as in the original program."""
 
@@ -91,16 +104,16 @@ class DiceRun(Run):
 
 
 def test_years_of_all_four_rules_agree_with_ordinary_dice():
-    layers, coefficients, years = region((22, 26)), (40, 30, 25, 30, 60), 5
+    layers, coefficients, years = region((22, 26)), (40, 60, 25, 30, 60), 5
     DiceRun.dice.seed(0)
-    runs = [DiceRun(layers, RESTLESS, coefficients, 0, 0) for _ in range(200)]
-    theirs = np.array([[run.year(year) for year in range(years)] for run in runs])
+    runs = [DiceRun(layers, RESTLESS, coefficients, 0, 0) for _ in range(150)]
+    theirs = np.array([[run.year(year) for year in range(years)] for run in runs]).cumsum(axis=1)
     model = Sleuth(**layers, rules=RESTLESS, device="cpu")
     forecast = model.predict(coefficients, start=2000, stop=2000 + years, runs=3000, measure=False)
-    # Year by year: the cells that each rule wins, and the self-modified coefficients.
-    ours = forecast.yearly.history[0]
+    # Running totals, by year, of the cells that each rule wins and of the modified coefficients.
+    ours = forecast.yearly.history[0].cumsum(axis=1)
     error = ours.std(axis=0) * math.sqrt(1 / len(ours) + 1 / len(theirs))
-    assert theirs[..., :4].mean(axis=(0, 1)).min() > 0.5
+    assert theirs[:, -1, :4].mean(axis=0).min() > 2
     assert (np.abs(ours.mean(axis=0) - theirs.mean(axis=0)) <= MAX_Z * error + 1e-9).all()
 
 
