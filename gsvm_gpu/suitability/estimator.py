@@ -38,11 +38,38 @@ class GrowthClassifier(ClassifierMixin, BaseEstimator):
     n_features_in_: int
 
     def growth_probability(self, backend: Backend, X: Array, coords: Array | None) -> Array:
-        """P of the second class. Arrays are on the back end's device, and are not checked."""
+        """P of the second class, without checks or copies: the quick way to map many windows.
+
+        Parameters
+        ----------
+        backend : Backend
+            Where the arrays lie. The model's tables are kept there after the first call.
+        X : float32 or float64 array (cells, features)
+            Finite and C-contiguous.
+        coords : float64 array (cells, 2) or None
+            C-contiguous, in the unit of the fit. Only local models read them.
+
+        Returns
+        -------
+        array (cells,)
+            On the same device. A cell's value does not depend on the other cells.
+        """
         raise NotImplementedError
 
     def predict_proba(self, X: Array, coords: Array | None = None) -> Array:
-        """(cells, 2): the probability of each of `classes_`."""
+        """The probability of each of `classes_`.
+
+        Parameters
+        ----------
+        X : array (cells, features)
+            NaN and infinity are refused, so leave out the cells that have no data.
+        coords : array (cells, 2), optional
+            Each cell's x and y, in the unit of the fit. Local models need them.
+
+        Returns
+        -------
+        float64 array (cells, 2)
+        """
         backend = get_backend(self.device)
         features = self._features(backend, X)
         if coords is not None:
@@ -50,23 +77,23 @@ class GrowthClassifier(ClassifierMixin, BaseEstimator):
         both = backend.xp.empty((len(features), 2))
         both[:, 1] = self.growth_probability(backend, features, coords)
         both[:, 0] = 1 - both[:, 1]
-        return like(X, both)
+        return on_device_of(X, both)
 
     def predict(self, X: Array, coords: Array | None = None) -> Array:
         """The more probable class."""
         second = to_host(self.predict_proba(X, coords)[:, 1] > 0.5)
-        return like(X, self.classes_[second.astype(np.intp)])
+        return on_device_of(X, self.classes_[second.astype(np.intp)])
 
     def score(
         self, X: Array, y: Array, sample_weight: Array | None = None, coords: Array | None = None
     ) -> float:
         """The share of `y` that `predict` gets right."""
         right = to_host(self.predict(X, coords)) == to_host(y)
-        return float(np.average(right, weights=_host(sample_weight)))
+        return float(np.average(right, weights=_off_gpu(sample_weight)))
 
     def _samples(self, X: Array, y: Array) -> tuple[Floats, Floats]:
         """Training features, and labels as -1 and 1, on the host."""
-        X, y = validate_data(self, _host(X), _host(y), dtype=np.float64)
+        X, y = validate_data(self, _off_gpu(X), _off_gpu(y), dtype=np.float64)
         if type_of_target(y, input_name="y", raise_unknown=True) not in ("binary", "multiclass"):
             raise InputError("Unknown label type: y holds measurements; expected two classes.")
         self.classes_, second = np.unique(y, return_inverse=True)
@@ -97,12 +124,12 @@ class GrowthClassifier(ClassifierMixin, BaseEstimator):
         return tags
 
 
-def _host(array: Array) -> Array:
-    """Off the GPU, but a data frame keeps its column names."""
+def _off_gpu(array: Array) -> Array:
+    """As `to_host`, but a data frame keeps its column names."""
     return to_host(array) if is_on_gpu(array) else array
 
 
-def like(given: Array, result: Array) -> Array:
+def on_device_of(given: Array, result: Array) -> Array:
     return Backend("cuda").asarray(result) if is_on_gpu(given) else to_host(result)
 
 
@@ -146,8 +173,8 @@ def logistic(backend: Backend, A: Array, B: Array, margins: Array) -> Array:
     return 1 / (1 + backend.xp.exp(backend.xp.minimum(A * margins + B, 80)))
 
 
-def middle_values(table: Floats) -> Floats:
-    """Each column's lower median. Less that, whole numbers stay whole and dummies are mostly 0."""
+def lower_medians(table: Floats) -> Floats:
+    """Centred on these, whole numbers stay whole and most dummies are 0."""
     return np.quantile(table, 0.5, axis=0, method="lower") if len(table) else table.sum(axis=0)
 
 

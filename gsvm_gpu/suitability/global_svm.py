@@ -17,9 +17,9 @@ from gsvm_gpu.suitability.estimator import (
     accuracy_for,
     assign_folds,
     choices,
-    like,
     logistic,
-    middle_values,
+    lower_medians,
+    on_device_of,
     search_results,
     warn_if_capped,
 )
@@ -90,6 +90,8 @@ class GlobalSVM(GrowthClassifier):
     """An SVM with the kernel exp(-gamma |x - x'|^2), and Platt's probabilities.
 
     Features are used as they are given; the default grids suit features from 0 to 1.
+    On a CPU, probabilities come from a subset of the support vectors where one is found that moves
+    none by more than 1e-4. `decision_function` always uses them all.
 
     Parameters
     ----------
@@ -181,7 +183,7 @@ class GlobalSVM(GrowthClassifier):
         backend = get_backend(self.device)
         model = prepared(self, _rbf_model, backend, *self._expansion())
         margins = backend.svm.rbf_margins(self._features(backend, X), model)
-        return like(X, margins.astype(np.float64))
+        return on_device_of(X, margins.astype(np.float64))
 
     def growth_probability(self, backend: Backend, X: Array, coords: Array | None) -> Array:
         model = prepared(self, _short_rbf_model, backend, self.sigmoid_, *self._expansion())
@@ -212,7 +214,7 @@ def _rbf_model(
 ) -> RbfModel:
     """An SVM on the device. In float32 it may be shortened, with decision values within `error`."""
     real = accuracy_for(tol, 1, np.abs(weights).max(initial=0)).real
-    centre, scale = middle_values(support), float(kernel_scale(gamma))
+    centre, scale = lower_medians(support), float(kernel_scale(gamma))
     # With the signs mixed, partial sums stay small and float32 keeps its digits.
     order = np.random.default_rng(0).permutation(len(weights))
     vectors, weights = (support[order] - centre) * scale, weights[order]

@@ -13,7 +13,7 @@ from gsvm_gpu.suitability.estimator import (
     check_coords,
     choices,
     logistic,
-    middle_values,
+    lower_medians,
     search_results,
 )
 from gsvm_gpu.suitability.neighbourhoods import Neighbourhoods, models_on
@@ -58,14 +58,14 @@ class LocalClassifier(GrowthClassifier):
         X, signs, coords = samples
         if self.n_models is not None:
             choices("n_models", self.n_models, whole=True)
-        around = Neighbourhoods(backend, coords, signs, self.bandwidth)
-        self.coords_, self.centre_ = np.array(to_host(around.sites)), middle_values(X)
+        near = Neighbourhoods(backend, coords, signs, self.bandwidth)
+        self.coords_, self.centre_ = np.array(to_host(near.sites)), lower_medians(X)
         on_device = backend.asarray(X - self.centre_, solver.real), backend.asarray(C)
         grew, each = backend.asarray(signs > 0), backend.xp.arange(len(X))
 
         scores, capped, least = [], 0, np.inf
-        for bandwidth in around.bandwidths.tolist():
-            *fits, stopped = _fit_all(backend, *on_device, around, bandwidth, solver)
+        for bandwidth in near.bandwidths.tolist():
+            *fits, stopped = _fit_all(backend, *on_device, near, bandwidth, solver)
             errors = (grew[:, None] - fits[0]) ** 2
             rss = errors.min(axis=1, keepdims=True) if C_per_model else errors
             scores.append(to_host(rss.sum(axis=0)))
@@ -74,7 +74,7 @@ class LocalClassifier(GrowthClassifier):
                 least, self.bandwidth_, best = scores[-1].min(), bandwidth, fits
                 which = errors.argmin(axis=1) if C_per_model else int(scores[-1].argmin())
 
-        axes: dict[str, Any] = {"bandwidth": around.bandwidths} | ({} if C_per_model else {"C": C})
+        axes: dict[str, Any] = {"bandwidth": near.bandwidths} | ({} if C_per_model else {"C": C})
         self.cv_results_ = search_results(np.array(scores), len(X), **axes)
         self.C_ = C[to_host(which)] if C_per_model else float(C[which])
         self.cv_probability_, planes, sigmoids = (to_host(of[each, which]) for of in best)
@@ -97,12 +97,17 @@ class LocalClassifier(GrowthClassifier):
 
 
 def _fit_all(
-    backend: Backend, X: Array, C: Array, around: Neighbourhoods, bandwidth: int, solver: Solver
+    backend: Backend,
+    X: Array,
+    C: Array,
+    near: Neighbourhoods,
+    bandwidth: int,
+    solver: Solver,
 ) -> list[Array]:
     """Each model's probability for its own sample, then the fields of `Models`."""
     batches = []
     size = max(1, solver.pairs_per_batch // bandwidth)
-    for rows, nearest, weights in around.batches(bandwidth, solver.real, size):
+    for rows, nearest, weights in near.batches(bandwidth, solver.real, size):
         models = solver.solve(X, nearest, weights, C)
         own = (models.planes[..., :-1] * X[rows, None]).sum(axis=2) + models.planes[..., -1]
         batches.append(

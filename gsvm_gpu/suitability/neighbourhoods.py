@@ -10,7 +10,7 @@ from gsvm_gpu.backends import Array, Backend
 from gsvm_gpu.backends.protocol.neighbours import EAST_REST, OFFSET, SLOPES, LocalModels
 from gsvm_gpu.backends.protocol.svm import MAX_NEIGHBOURS
 from gsvm_gpu.errors import InputError
-from gsvm_gpu.suitability.estimator import Choices, Floats, check_coords, choices, middle_values
+from gsvm_gpu.suitability.estimator import Choices, Floats, check_coords, choices, lower_medians
 
 DEFAULT_BANDWIDTH = (20, 40, 80, 160, 320)
 _MAX_PAIRS = 400_000_000
@@ -64,7 +64,7 @@ def models_on(
     backend: Backend, sites: Floats, logits: Floats, centre: Floats, count: int
 ) -> LocalModels:
     """Models with the log odds logits . (x, 1), of which a cell averages the `count` nearest."""
-    origin, features = middle_values(sites), len(centre)
+    origin, features = lower_medians(sites), len(centre)
     scale = 2.0 ** -math.frexp(abs(sites - origin).max())[1]
     places, powers = (sites - origin) * scale, logits * -math.log2(math.e)
     table = np.zeros((len(sites), 4 * math.ceil((SLOPES + features) / 4)), np.float32)

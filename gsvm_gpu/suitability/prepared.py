@@ -1,4 +1,4 @@
-"""Keeping a fitted model's tables on a device, from one strip of cells to the next.
+"""Keeping a fitted model's tables on a device, from one window of cells to the next.
 
 They are kept outside the estimator, so they are never pickled, and they are freed with it.
 """

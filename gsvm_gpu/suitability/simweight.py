@@ -13,7 +13,7 @@ from gsvm_gpu.suitability.estimator import (
     Floats,
     GrowthClassifier,
     choices,
-    middle_values,
+    lower_medians,
     search_results,
 )
 from gsvm_gpu.suitability.prepared import prepared
@@ -91,7 +91,7 @@ def _leaves_on(backend: Backend, *parts: Array) -> Leaves:
 def arrange_samples(X: Floats, signs: Floats, scale: Floats) -> Leaves:
     """Samples in leaves, on the host. Features with a `scale` of 0 are left out, save one."""
     columns = np.flatnonzero(scale) if scale.any() else np.zeros(1, np.intp)
-    centre = middle_values(X[:, columns])
+    centre = lower_medians(X[:, columns])
     stretch, exponent = np.frexp(scale[columns])
     stretch, power = stretch.astype(np.float32), np.ldexp(1.0, exponent)
     scaled = ((X[:, columns] - centre) * power).astype(np.float32)

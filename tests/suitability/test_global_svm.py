@@ -1,11 +1,15 @@
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.spatial.distance import cdist
 from scipy.special import expit
 from sklearn.model_selection import PredefinedSplit, cross_val_predict
 from sklearn.svm import SVC
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from gsvm_gpu import GlobalSVM
+from gsvm_gpu.backends import Backend
 from gsvm_gpu.backends.protocol.svm import Accuracy, kernel_scale
 from gsvm_gpu.suitability.estimator import SolverCapWarning, assign_folds
 from tests import references
@@ -53,6 +57,36 @@ def test_decision_values_equal_libsvm(cells, tol, tolerance, gamma):
     libsvm = SVC(C=8, gamma=gamma, tol=tol).fit(X, y, sample_weight=weights)
     expected = libsvm.decision_function(new)[:cells]
     np.testing.assert_allclose(model.decision_function(new[:cells]), expected, atol=tolerance)
+
+
+def kernel_sums(points, vectors, weights):
+    return np.exp2(-cdist(points, vectors, "sqeuclidean")) @ weights
+
+
+@given(st.integers(0, 999), st.integers(1, 2), st.sampled_from([1e-2, 1e-4]))
+def test_a_shortened_sum_is_within_its_bound_everywhere(seed, features, error):
+    random = np.random.default_rng(seed)
+    vectors, weights = random.random((600, features)) * 2, random.uniform(-4, 4, 600)
+    vectors[-50:] = vectors[:50]
+    kept, short = Backend("cpu").svm.shorten_rbf(vectors, weights, np.full(600, 1e-9), error)
+    points = np.vstack([vectors, random.normal(1, 2, (2000, features))])
+    moved = kernel_sums(points, vectors[kept], short) - kernel_sums(points, vectors, weights)
+    assert abs(moved).max() <= error and len(kept) <= 400
+
+
+def test_a_sum_of_distant_vectors_is_not_shortened(cpu):
+    vectors = np.random.default_rng(0).random((300, 3)) * 100
+    assert cpu.svm.shorten_rbf(vectors, np.ones(300), np.full(300, 1e-7), 1e-3) is None
+
+
+@pytest.mark.parametrize(("C", "gamma", "features"), [(1, 0.5, 5), (16, 2, 3), (4, 30, 2)])
+def test_probabilities_from_the_shortened_sum_equal_libsvms(C, gamma, features):
+    X, y, _ = growth_samples(900, features)
+    model, libsvm = GlobalSVM(C, gamma, cv=2, device="cpu").fit(X, y), SVC(C=C, gamma=gamma)
+    cells = np.random.default_rng(0).uniform(-0.5, 1.5, (3000, features))
+    A, B = model.sigmoid_
+    expected = expit(-A * libsvm.fit(X, y).decision_function(cells) - B)
+    np.testing.assert_allclose(model.predict_proba(cells)[:, 1], expected, atol=2e-4)
 
 
 def test_the_search_scores_out_of_fold_probabilities():

@@ -140,6 +140,21 @@ def test_prediction_equals_brute_force(seed, n_models, cells, on_a_grid):
     np.testing.assert_allclose(model.predict_proba(X_new, places)[:, 1], expected, atol=2e-5)
 
 
+def test_near_ties_on_a_grid_of_fractional_cells_fall_as_in_float64():
+    X, y, _ = growth_samples(1600)
+    places = np.indices((40, 40)).reshape(2, -1).T * [99.92, 99.95] + [213_729.9, 954_550.3]
+    sampled = np.random.default_rng(0).permutation(1600)[:500]
+    model = fit(X[sampled], y[sampled], places[sampled], bandwidth=10)
+    expected = references.local_probability(model, X, places, 10)
+    np.testing.assert_allclose(model.predict_proba(X, places)[:, 1], expected, atol=2e-5)
+
+
+def test_zigzagging_fits_end_within_a_thousand_steps():
+    X, y, coords = growth_samples(2000, features=5)
+    model = fit(X, y, coords, C=16, max_iter=1000)
+    assert_equals_libsvm(model, X, y, coords, 16, 5e-2, every=97)
+
+
 def test_a_raster_is_predicted_the_same_in_any_windows():
     X, y, coords = growth_samples(500)
     model = fit(X, y, (coords - coords.min(axis=0)) // 8)

@@ -56,6 +56,29 @@ def test_lists_groups_and_seed_score_as_the_global_svm_does(monkeypatch):
     assert select(X, y, groups=groups, **settings) == found
 
 
+def test_many_samples_are_scored_in_parts_that_keep_groups_whole():
+    X, y = drivers(600)
+    groups = np.arange(600) // 3
+    fold, part = np.divmod(assign_folds(2.0 * y - 1, 15, 0, groups), 3)
+    errors = []
+    for rows in (part == each for each in range(3)):
+        folds = PredefinedSplit(fold[rows])
+        f = cross_val_predict(SVC(gamma=4), X[rows], y[rows], cv=folds, method="decision_function")
+        A, B = references.platt(f, y[rows] == 1, np.ones(len(f)))
+        errors.extend((y[rows] - expit(-A * f - B)) ** 2)
+    found, whole = (select(X, y, groups=groups, max_samples=most) for most in (250, None))
+    assert found.scores[-1] == pytest.approx(np.mean(errors), abs=2e-4)
+    assert found.order == whole.order and found.scores != whole.scores
+
+
+def test_a_rare_class_is_not_spread_too_thinly():
+    X, _ = drivers(100)
+    y = np.arange(100) < 7
+    assert select(X, y, max_samples=10) == select(X, y, max_samples=None)
+    with pytest.raises(InputError, match="max_samples is 0"):
+        select(X, y, max_samples=0)
+
+
 def test_ties_go_to_the_first_driver_and_the_smaller_subset():
     X, y = drivers(100)
     X[:, [0, 2]] = 3

@@ -85,6 +85,13 @@ def test_a_cell_does_not_depend_on_the_others_or_on_threads():
     assert model.predict_proba(X[:0]).shape == (0, 2)
 
 
+def test_repeated_cells_and_cells_that_differ_in_one_driver_equal_brute_force():
+    X, y, _ = growth_samples(300)
+    cells = np.random.default_rng(0).integers(0, 6, (3000, 4)) / 5
+    found = SimWeight(10, device="cpu").fit(X, y).predict_proba(cells)[:, 1]
+    np.testing.assert_allclose(found, membership(X, y, cells, 10), atol=1e-5)
+
+
 def test_the_search_takes_the_best_area_with_each_sample_left_out():
     X, y, _ = growth_samples(300)
     model = SimWeight([200, 1, 25], device="cpu").fit(X, y)

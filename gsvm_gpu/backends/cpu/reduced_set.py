@@ -21,6 +21,8 @@ _MIN_VECTORS = 128
 _MAX_KEPT = 1024
 _MAX_FACTOR_VALUES = 2**23
 _STEPS_PER_REVIEW = 64
+# Smaller variances are lost in the rounding of float64.
+_LEAST_RIDGE = 1e-14
 
 
 def shorten_rbf(
@@ -33,9 +35,24 @@ def shorten_rbf(
     points[:, :count] = vectors.T
     most = min(2 * count // 3, _MAX_KEPT, _MAX_FACTOR_VALUES // size)
     factor = simd.aligned_zeros((most, size), np.float64)
-    weights, ridge = np.pad(weights, (0, size - count)), rounding**2
-    kept, new_weights = _choose_vectors(points, weights, ridge, error**2, factor)
-    return (kept, new_weights) if len(kept) else None
+    weights, ridge = np.pad(weights, (0, size - count)), np.maximum(rounding**2, _LEAST_RIDGE)
+    sums = _sums_at_vectors(points, weights, count)
+    kept, new_weights = _choose_vectors(points, sums, weights @ sums, ridge, error**2 * 0.9, factor)
+    if not len(kept):
+        return None
+    # The search tracks the norm by subtraction, which loses digits, so it is measured afresh.
+    weights[kept] -= new_weights
+    squared_norm = weights @ _sums_at_vectors(points, weights, count)
+    squared_rounding = ridge[kept] @ new_weights**2
+    return (kept, new_weights) if squared_norm + squared_rounding / 2 <= error**2 else None
+
+
+@compiled
+def _sums_at_vectors(points: Reals, weights: Reals, count: int) -> Reals:
+    sums = np.empty(len(weights))
+    for at in range(0, len(weights), LANES):
+        store(sums, at, kernel_sums(points, at, points, weights, count))
+    return sums
 
 
 @inlined
@@ -54,15 +71,10 @@ def _fill_row(factor: Reals, step: int, pivot: int, points: Reals) -> None:
 
 @compiled
 def _choose_vectors(
-    points: Reals, weights: Reals, ridge: Reals, allowed: float, factor: Reals
+    points: Reals, residual: Reals, left: float, ridge: Reals, allowed: float, factor: Reals
 ) -> tuple[NDArray[np.intp], Reals]:
-    """The vectors and their weights, or none if the squared norm stays above `allowed`."""
-    count, residual = len(ridge), np.empty(len(weights))
-    for at in range(0, len(weights), LANES):
-        store(residual, at, kernel_sums(points, at, points, weights, count))
-    left = 0.0
-    for at in range(count):
-        left += weights[at] * residual[at]
+    """The vectors and their weights, or none if the squared norm `left` stays above `allowed`."""
+    count = len(ridge)
     variance, kept, found = 1 + ridge, np.empty(len(factor), np.intp), np.empty(len(factor))
     steps, reviewed = 0, left
     while steps < len(factor) and left > allowed:

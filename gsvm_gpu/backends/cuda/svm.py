@@ -151,6 +151,7 @@ def solve_folds(
     C_each = blocks_for(len(C), blocks_for(wanted, problems))
     fits, threads = problems * blocks_for(len(C), C_each), int(shape["THREADS"])
 
+    # A row of `progress` is a Fit of fold_fits.cu, whose first field is `finished`.
     progress, variables = cp.zeros((fits, 5), np.int64), cp.zeros((fits, samples, 4), real)
     terms = cp.empty((fits, 2 * threads, 4 * blocks_for(features + 1, 4)), real)
     state = points, *map(np.int32, (samples, problems, folds)), progress, variables, terms
@@ -194,12 +195,14 @@ def fit_sigmoids(margins: Array, signed_weights: Array, ridge: float) -> Array:
 def rbf_margins(X: Array, model: RbfModel) -> Array:
     margins = runtime.cupy().empty(len(X), model.weights.dtype)
     shape = _scoring_shape(X.shape[1], X.dtype, margins.dtype)
-    operations = len(model.weights) * _kernel_operations(X.shape[1], margins.dtype)
-    for span in runtime.short_spans(len(X), operations):
+    per_block = _SCORING_THREADS * int(shape["CELLS"])
+    operations = per_block * len(model.weights) * _kernel_operations(X.shape[1], margins.dtype)
+    for blocks in runtime.short_spans(blocks_for(len(X), per_block), operations):
+        span = slice(blocks.start * per_block, min(blocks.stop * per_block, len(X)))
         cells = span.stop - span.start
         launch(
             RBF_MARGINS.kernel("rbf_margins", **shape),
-            blocks_for(cells, _SCORING_THREADS * int(shape["CELLS"])),
+            blocks.stop - blocks.start,
             _SCORING_THREADS,
             *(X[span], np.int64(cells), model.vectors, model.weights, np.int32(len(model.weights))),
             *(model.centre, np.float64(model.scale), np.float64(model.intercept)),

@@ -109,8 +109,8 @@ class SvmPrimitives(Protocol):
         """The indices of fewer vectors, and weights with which they give nearly the same sums.
 
         All arrays are float64, and on the host. At any point, sum(weights 2^-|u - vectors|^2) moves
-        by at most e, where e^2 + |rounding x new weights|^2 <= error^2. None means that no short
-        sum was found, or that this device scores a region in less time than the search takes.
+        by at most e, where e^2 + |rounding x new weights|^2 / 2 <= error^2. None means that no
+        short sum was found, or that this device maps a region sooner than it would find one.
         """
 
     def final_svc(self, samples: int) -> type | None:
