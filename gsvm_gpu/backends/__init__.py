@@ -20,6 +20,7 @@ from gsvm_gpu.errors import DeviceError, InputError
 
 if TYPE_CHECKING:
     from gsvm_gpu.backends.protocol.filters import FilterPrimitives
+    from gsvm_gpu.backends.protocol.forest import ForestPrimitives
     from gsvm_gpu.backends.protocol.measures import MeasurePrimitives
     from gsvm_gpu.backends.protocol.moore import MoorePrimitives
     from gsvm_gpu.backends.protocol.neighbours import NeighbourPrimitives
@@ -96,6 +97,10 @@ class Backend:
     @property
     def simweight(self) -> SimWeightPrimitives:
         return self._topic("simweight")
+
+    @property
+    def forest(self) -> ForestPrimitives:
+        return self._topic("forest")
 
     @property
     def moore(self) -> MoorePrimitives:

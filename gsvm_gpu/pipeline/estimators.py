@@ -12,6 +12,7 @@ from gsvm_gpu.pipeline.settings.model import ModelSettings
 from gsvm_gpu.pipeline.store import Store
 from gsvm_gpu.suitability.blend import LGSVM
 from gsvm_gpu.suitability.estimator import GrowthClassifier
+from gsvm_gpu.suitability.forest import forest_probability, is_forest
 from gsvm_gpu.suitability.global_svm import GlobalSVM
 from gsvm_gpu.suitability.local_logistic import LocalLogistic
 from gsvm_gpu.suitability.local_search import LocalClassifier
@@ -98,6 +99,8 @@ def growth_probability(fitted: Any, backend: Backend, X: Array, coords: Array) -
     """P of growth for each row of `X`. All three arrays are on the device."""
     if isinstance(fitted, GrowthClassifier):
         return fitted.growth_probability(backend, X, coords)
+    if is_forest(fitted):
+        return forest_probability(fitted, backend, X)
     if hasattr(fitted, "predict_proba"):
         return backend.asarray(fitted.predict_proba(to_host(X))[:, 1])
     return backend.asarray(0.5 + 0.5 * np.tanh(fitted.decision_function(to_host(X)) / 2))

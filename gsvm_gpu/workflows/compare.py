@@ -87,12 +87,13 @@ def compare(
         memory.allow_sharing(first, min(memory.check_run_memory(e, held) for e in lands.values()))
         with staged(Path(out), inputs=[base.path, *data_files(studies.values())]) as folder:
             with stage("Comparing", len(lands)) as advance:
-                for name, land in lands.items():
+                for name, land in sorted(lands.items(), key=_sharing_order):
                     loaded = models_of_variant(land, base)
                     if base.model.load and not loaded:
                         note(f"{name} is not the model in {base.model.load.name}, so it is fitted.")
                     entries[name] = make_entry(land, loaded)
                     advance(1)
+            entries = {name: entries[name] for name in lands}
             store.shrink()
             with stage("Scoring"):
                 found = score_entries(first, entries, base.simulate.seed)
@@ -114,6 +115,12 @@ def compare(
             write_csv(folder / "compare.csv", page.rows())
             write_json(folder / "compare.json", tables)
     return CompareResult(Path(out), page.rows(), tables)
+
+
+def _sharing_order(named: tuple[str, Landscape]) -> tuple[str, bool]:
+    """Brings together the entries that may share an SVM's surfaces. It changes no result."""
+    model = named[1].settings.model
+    return repr(model.model_dump(exclude={"kind"})), "svm" not in model.kind
 
 
 def _meaning(name: str, what: Any) -> tuple[dict[str, Any], Any]:

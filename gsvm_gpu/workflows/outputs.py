@@ -21,7 +21,7 @@ from gsvm_gpu.workflows.landscape import Landscape
 Maps = dict[str, Callable[[], Array]]
 """How to make each map, by the name of its file without .tif. Writing changes what is made."""
 
-REPORTED_MAPS = ("year", "probability", "suitability")
+REPORTED_MAPS = ("urban", "year", "probability", "suitability")
 _NODATA = {"uint8": 255, "int16": -1, "float32": np.nan}
 
 
@@ -80,20 +80,20 @@ def report_content(
     start, (height, width), period = forecast.start, land.grid.cell_size, land.settings.period
     end = land.state(period[1]) if period[1] in land.years else None
     masks = {
-        "exists": start.valid,
-        "start_urban": start.urban,
         "excluded": land.excluded,
         "roads": None if forecast.roads is None else land.roads(start.year) != 0,
         "predicted_roads": None if forecast.roads is None else forecast.roads != 0,
         "observed": end and end.urban,
-        "scored": end and end.valid & start.valid,
+        "scored": end.valid & start.valid if end and (start.valid & ~end.valid).any() else None,
     }
     parts |= {name: land.backend.download_mask(m) for name, m in masks.items() if m is not None}
-    parts |= maps
+    parts |= {name: maps[name] for name in ("year", "probability", "suitability")}
     return ReportContent(
         title=land.study.path.stem.replace("_", " ").capitalize(),
         cell_size=width if land.grid.crs else None,
         cell_height=height if land.grid.crs else None,
+        exists=maps["year"] >= 0,
+        start_urban=(maps["urban"] == 1) & (maps["year"] == 0),
         simulation_period=period,
         calibration_period=forecast.fitted.period,
         placed=forecast.placed,
