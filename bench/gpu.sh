@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Everything that needs a GPU. It needs no data and no network, and the package need not be installed.
+# Every check that needs a GPU. It needs no data, no network and no installation.
 #
 #   bench/gpu.sh [FOLDER [STEP]...]    Logs and table.txt go to FOLDER (default: gpu-results).
 #
@@ -7,7 +7,8 @@
 #   doctor      gsvm doctor
 #   tests       the tests of the CUDA back end
 #   run         a whole warm run of a generated region of Wuhan's size, beside the CPU path
-#   memcheck    those tests under compute-sanitizer; also racecheck, and on request initcheck, synccheck
+#   memcheck    those tests under compute-sanitizer
+#   racecheck   likewise. initcheck and synccheck run only when they are named
 #   bench       each stage beside the CPU path
 # and, on another machine that has a network:
 #   wheels      download what a stock CUDA image with Python 3.12 lacks, into GSVM_WHEELS
@@ -49,14 +50,15 @@ processes=$((cores < 8 ? cores : 8))
 tests=("${module[@]}" pytest -q -rfE -n "$processes" -m "kernels and not emulated")
 tests+=(--ignore tests/backends/test_compile.py)
 benchmarks=("${module[@]}" pytest -q -rfE --threads "$cores" --benchmark-quiet)
-stages="gpu and not whole_run"
-findings=' \| |a second|its floor|^(ok|GPU|CPU|cuML|Error|FAILED|ERROR)\b|SUMMARY|[0-9]+ (passed|failed)'
+stages=(bench/test_{gpu,simweight,sleuth,wide_indices}.py -k "gpu and not whole_run")
+findings=' \| |a second|its floor|SUMMARY|[0-9]+ (passed|failed)'
+findings+='|^(ok|GPU|CPU|cuML|Error|FAILED|ERROR)\b|DeviceError: '
 
 failed=0
 step() {
     local name=$1 started=$SECONDS status=0
     shift
-    timeout -k 10 "${GSVM_STEP_SECONDS:-300}" "$@" >"$out/$name.log" 2>&1 || status=$?
+    timeout -s INT -k 20 "${GSVM_STEP_SECONDS:-300}" "$@" >"$out/$name.log" 2>&1 || status=$?
     {
         grep -aE "$findings" "$out/$name.log"
         case $status in
@@ -71,7 +73,8 @@ step() {
 : >"$out/table.txt"
 # Without a GPU, the tests would pass on the emulator.
 if [ -z "${GSVM_EMULATE:-}" ]; then
-    step device python3 -c "import gsvm_gpu.backends as b; print('GPU:', b.get_backend('cuda').description)"
+    step device python3 -c "from gsvm_gpu.backends import get_backend
+print('GPU:', get_backend('cuda').description)"
     [ $failed = 0 ] || exit 1
 fi
 for wanted in ${steps:-doctor tests run memcheck racecheck bench}; do
@@ -84,7 +87,7 @@ for wanted in ${steps:-doctor tests run memcheck racecheck bench}; do
         GSVM_NO_POOL=1 step "$wanted" compute-sanitizer --tool "$wanted" --error-exitcode 1 \
             --target-processes all "${tests[@]}"
         ;;
-    bench) step bench "${benchmarks[@]}" bench/test_{gpu,simweight,sleuth,wide_indices}.py -k "$stages" ;;
+    bench) step bench "${benchmarks[@]}" "${stages[@]}" ;;
     *) echo "No step is called $wanted." >&2 && exit 2 ;;
     esac
 done
