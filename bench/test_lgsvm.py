@@ -87,6 +87,18 @@ def test_rbf_scores(race, share, city):
     )
 
 
+@pytest.mark.parametrize(("C", "gamma"), [(4, 0.5), (16, 2), (16, 32)])
+@pytest.mark.parametrize("city", CITIES)
+def test_shortened_rbf_sum(race, city, C, gamma):
+    (X, y, _), (cells, _) = samples(city), raster(city)
+    model = GlobalSVM(C, gamma, cv=2, device="cpu").fit(X, y)
+    race(
+        f"RBF probabilities, 1M cells, C = {C}, gamma = {gamma}, {city}",
+        ours=lambda: model.growth_probability(CPU, cells, None),
+        peers={"every support vector": Peer(lambda: model.decision_function(cells))},
+    )
+
+
 @pytest.mark.parametrize("bandwidth", [40, 320])
 @pytest.mark.parametrize("city", ["generated", "wuhan"])
 def test_local_prediction(race, share, city, bandwidth):

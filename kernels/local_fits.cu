@@ -16,7 +16,7 @@ __device__ inline void reset_slopes(Slot (&slots)[SLOTS], const real* products, 
 }
 
 // A step is mostly waiting, so a multiprocessor should hold as many fits as its registers allow.
-#if __CUDA_ARCH__ == 800 || __CUDA_ARCH__ == 900
+#if __CUDA_ARCH__ == 900
 constexpr int MAX_BLOCKS = 32, MAX_WARPS = 64;
 #else
 constexpr int MAX_BLOCKS = 16, MAX_WARPS = 32;
