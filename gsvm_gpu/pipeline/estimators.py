@@ -3,20 +3,19 @@
 import inspect
 from typing import Any
 
-import numpy as np
 from sklearn.base import clone
 
-from gsvm_gpu.backends import Array, Backend, to_host
+from gsvm_gpu.backends import Array, Backend
 from gsvm_gpu.pipeline.samples import Columns, Samples
 from gsvm_gpu.pipeline.settings.model import ModelSettings
 from gsvm_gpu.pipeline.store import Store
 from gsvm_gpu.suitability.blend import LGSVM
 from gsvm_gpu.suitability.estimator import GrowthClassifier
-from gsvm_gpu.suitability.forest import forest_probability, is_forest
 from gsvm_gpu.suitability.global_svm import GlobalSVM
 from gsvm_gpu.suitability.local_logistic import LocalLogistic
 from gsvm_gpu.suitability.local_search import LocalClassifier
 from gsvm_gpu.suitability.local_svm import LocalSVM
+from gsvm_gpu.suitability.scikit_learn import classifier_probability
 from gsvm_gpu.suitability.simweight import SimWeight
 
 LOCAL, GLOBAL, OTHER = "local", "global", "other"
@@ -99,8 +98,4 @@ def growth_probability(fitted: Any, backend: Backend, X: Array, coords: Array) -
     """P of growth for each row of `X`. All three arrays are on the device."""
     if isinstance(fitted, GrowthClassifier):
         return fitted.growth_probability(backend, X, coords)
-    if is_forest(fitted):
-        return forest_probability(fitted, backend, X)
-    if hasattr(fitted, "predict_proba"):
-        return backend.asarray(fitted.predict_proba(to_host(X))[:, 1])
-    return backend.asarray(0.5 + 0.5 * np.tanh(fitted.decision_function(to_host(X)) / 2))
+    return classifier_probability(fitted, backend, X)

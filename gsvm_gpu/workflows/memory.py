@@ -5,7 +5,7 @@ from gsvm_gpu.pipeline.region import Region
 
 PREPARING, VALIDATING = 12, 33
 SWEEPING, COMPARING, EACH_MODEL = 8, 15, 5  # Beyond what a run takes.
-_RUNNING, _SLEUTH = 30, 22
+_RUNNING, _SLEUTH = {"cpu": 32, "cuda": 46}, 22
 _OUTPUT_MAPS = 16  # All that the host holds when a GPU does the work.
 _EACH_STAGE = 8  # A further stage holds its surface twice, or a table of its roads.
 _SHARED_WORK = 96
@@ -17,7 +17,8 @@ def check_run_memory(region: Region, more: int = 0) -> int:
     stages = len(region.stages()) if not is_sleuth or region.road_years() else 1
     remedies = [f"raise simulate.update_every, which gives {stages} stages"] * (stages > 1)
     check_memory(region.name, region.grid, _OUTPUT_MAPS, HOST)
-    needed = _RUNNING + more + _EACH_STAGE * (stages - 1) + _SLEUTH * is_sleuth
+    needed = _RUNNING[region.backend.name] + more
+    needed += _EACH_STAGE * (stages - 1) + _SLEUTH * is_sleuth
     return check_memory(region.name, region.grid, needed, region.backend, remedies)
 
 

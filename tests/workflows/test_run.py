@@ -303,7 +303,7 @@ def test_an_input_is_never_replaced(study):
 
 
 def test_a_job_that_cannot_fit_is_refused_with_its_size(study, monkeypatch):
-    monkeypatch.setattr(memory, "_RUNNING", 2**40)
+    monkeypatch.setitem(memory._RUNNING, "cpu", 2**40)
     with pytest.raises(InputError, match=r"6,300 cells need about 6,451,200\.0 GiB"):
         go(study)
 

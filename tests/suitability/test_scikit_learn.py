@@ -1,13 +1,15 @@
 import numpy as np
 import pytest
+from scipy.special import expit
 from sklearn.ensemble import (
     ExtraTreesClassifier,
-    GradientBoostingClassifier,
     RandomForestClassifier,
 )
+from sklearn.linear_model import LogisticRegression
+from sklearn.svm import LinearSVC
 
 from gsvm_gpu.backends import to_host
-from gsvm_gpu.suitability.forest import forest_probability, is_forest
+from gsvm_gpu.suitability.scikit_learn import classifier_probability
 
 FORESTS = [
     RandomForestClassifier(7, random_state=0),
@@ -27,13 +29,19 @@ def test_a_forest_gives_scikit_learns_probabilities(backend, forest):
     on_the_splits = random.choice(thresholds, (500, 4))
     smooth = np.linspace(0, 1, 4 * 200, dtype=np.float32).reshape(-1, 4)
     for rows in (X, X[:1], X[:17], on_the_splits, smooth):
-        found = to_host(forest_probability(forest, backend, backend.asarray(rows)))
+        found = to_host(classifier_probability(forest, backend, backend.asarray(rows)))
         np.testing.assert_allclose(found, forest.predict_proba(rows)[:, 1], atol=1e-6)
 
 
-def test_only_the_plain_forests_are_taken_over():
-    class Own(RandomForestClassifier):
-        pass
+class Contrary(LogisticRegression):
+    def predict_proba(self, X):
+        return 1 - super().predict_proba(X)
 
-    assert all(map(is_forest, FORESTS))
-    assert not is_forest(Own()) and not is_forest(GradientBoostingClassifier())
+
+@pytest.mark.parametrize("kind", [LogisticRegression, Contrary, LinearSVC])
+def test_other_classifiers_give_their_own_probabilities(backend, kind):
+    X = np.random.default_rng(0).random((100, 3), np.float32)
+    model = kind().fit(X, X[:, 0] > X[:, 1])
+    margins = model.decision_function(X) * (-1 if kind is Contrary else 1)
+    found = to_host(classifier_probability(model, backend, backend.asarray(X)))
+    np.testing.assert_allclose(found, expit(margins), atol=1e-6)

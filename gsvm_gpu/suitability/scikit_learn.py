@@ -1,24 +1,34 @@
-"""A fitted random forest of scikit-learn's, mapped on our own devices."""
+"""The probabilities of scikit-learn's fitted classifiers, on any device."""
 
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from gsvm_gpu.backends import Array, Backend
+from gsvm_gpu.backends import Array, Backend, to_host
 from gsvm_gpu.backends.protocol.forest import Trees
 
-_FORESTS = ("RandomForestClassifier", "ExtraTreesClassifier")
+
+def classifier_probability(classifier: Any, backend: Backend, X: Array) -> Array:
+    """P of the second class for each row of finite `X`. Both arrays are on the device.
+
+    Forests and logistic regression are worked out there. Other classifiers get `X` on the host.
+    """
+    kind = type(classifier)  # Known by name, since the classes are slow to import.
+    match kind.__module__.startswith("sklearn.") and kind.__name__:
+        case "RandomForestClassifier" | "ExtraTreesClassifier":
+            return _mean_vote(classifier, backend, X)
+        case "LogisticRegression":
+            weights = backend.asarray(classifier.coef_[0], np.float64)
+            margins = X @ weights + float(classifier.intercept_[0])
+        case _ if hasattr(classifier, "predict_proba"):
+            return backend.asarray(classifier.predict_proba(to_host(X))[:, 1])
+        case _:
+            margins = backend.asarray(classifier.decision_function(to_host(X)))
+    return backend.scipy("special").expit(margins)
 
 
-def is_forest(estimator: Any) -> bool:
-    """By name, since the classes are slow to import. A subclass may predict in its own way."""
-    kind = type(estimator)
-    return kind.__module__.startswith("sklearn.") and kind.__name__ in _FORESTS
-
-
-def forest_probability(forest: Any, backend: Backend, X: Array) -> Array:
-    """`forest.predict_proba(X)[:, 1]` to about 1e-7, for finite `X` on the device."""
+def _mean_vote(forest: Any, backend: Backend, X: Array) -> Array:
     trees = [each.tree_ for each in forest.estimators_]
     roots = np.cumsum([0, *(tree.node_count for tree in trees[:-1])])
     whole_vote = (2**32 - 1) // len(trees)  # Whole numbers add up the same in any order.
