@@ -1,4 +1,4 @@
-"""The `gsvm` command. Each public module here adds one command through its `register`."""
+"""The `gsvm` command. Each public module here has a command of its own name."""
 
 import atexit
 import gc
@@ -40,7 +40,11 @@ def build_app() -> typer.Typer:
 
     for module in pkgutil.iter_modules(__path__):
         if not module.name.startswith("_"):
-            import_module(f"{__name__}.{module.name}").register(app)
+            command = getattr(import_module(f"{__name__}.{module.name}"), module.name)
+            if isinstance(command, typer.Typer):
+                app.add_typer(command, name=module.name)
+            else:
+                app.command()(command)
     return app
 
 

@@ -3,25 +3,19 @@
 import inspect
 import tomllib
 from collections.abc import Callable
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
 from gsvm_gpu.errors import InputError
 
-
-class DeviceName(StrEnum):
-    auto = "auto"
-    cpu = "cpu"
-    cuda = "cuda"
-
-
 StudyFile = Annotated[Path, typer.Argument(metavar="STUDY", help="The study file (TOML).")]
 StudyFiles = Annotated[list[Path], typer.Argument(metavar="STUDY...", help="Study files (TOML).")]
 Out = Annotated[Path, typer.Option(metavar="DIR", help="Folder for the results.")]
-Device = Annotated[DeviceName, typer.Option(help="auto takes a GPU if one works.")]
+Device = Annotated[
+    Literal["auto", "cpu", "cuda"], typer.Option(help="auto takes a GPU if one works.")
+]
 Threads = Annotated[
     int | None, typer.Option(metavar="N", min=1, help="CPU threads.  [default: all cores]")
 ]
@@ -49,7 +43,7 @@ Settings = Annotated[
 def _of_studies(
     *,
     scheduler: Scheduler = None,
-    device: Device = DeviceName.auto,
+    device: Device = "auto",
     threads: Threads = None,
     seed: Seed = None,
     runs: Runs = None,

@@ -2,16 +2,11 @@
 
 from typing import Any
 
-import typer
-
 from gsvm_gpu.cli import _options as option
 from gsvm_gpu.errors import InputError
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(option.with_study_options(batch))
-
-
+@option.with_study_options
 def batch(studies: option.StudyFiles, out: option.Out, **options: Any) -> None:
     """Run or sweep a list of studies. A bad one does not stop the rest."""
     from gsvm_gpu.cli._console import showing_progress, table

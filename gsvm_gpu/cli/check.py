@@ -12,22 +12,18 @@ if TYPE_CHECKING:
     from gsvm_gpu.workflows.check import StudyFacts
 
 
-def register(app: typer.Typer) -> None:
-    @app.command()
-    def check(
-        study: StudyFile,
-        as_json: Annotated[
-            bool, typer.Option("--json", help="Print the findings as JSON.")
-        ] = False,
-        threads: Threads = None,
-    ) -> None:
-        """Check a study file and describe its data."""
-        from gsvm_gpu.cli._console import showing_progress
-        from gsvm_gpu.workflows.check import check as check_study
+def check(
+    study: StudyFile,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the findings as JSON.")] = False,
+    threads: Threads = None,
+) -> None:
+    """Check a study file and describe its data."""
+    from gsvm_gpu.cli._console import showing_progress
+    from gsvm_gpu.workflows.check import check as check_study
 
-        with showing_progress():
-            facts = check_study(study, threads=threads)
-        print(json.dumps(asdict(facts), indent=2) if as_json else _as_text(facts))
+    with showing_progress():
+        facts = check_study(study, threads=threads)
+    print(json.dumps(asdict(facts), indent=2) if as_json else _as_text(facts))
 
 
 def _as_text(facts: "StudyFacts") -> str:

@@ -18,10 +18,7 @@ Models = Annotated[
 ]
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(option.with_study_options(compare))
-
-
+@option.with_study_options
 def compare(
     study: option.StudyFile, out: option.Out, models: Models = None, **options: Any
 ) -> None:

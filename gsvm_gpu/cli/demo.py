@@ -2,19 +2,13 @@
 
 from pathlib import Path
 
-import typer
-
-from gsvm_gpu.cli._options import Device, DeviceName, Out, Seed, Threads
+from gsvm_gpu.cli._options import Device, Out, Seed, Threads
 from gsvm_gpu.cli.run import print_outcome
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(demo)
 
 
 def demo(
     out: Out = Path("gsvm-demo"),
-    device: Device = DeviceName.auto,
+    device: Device = "auto",
     threads: Threads = None,
     seed: Seed = None,
 ) -> None:

@@ -2,14 +2,10 @@
 
 import typer
 
-from gsvm_gpu.cli._options import Device, DeviceName
+from gsvm_gpu.cli._options import Device
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(doctor)
-
-
-def doctor(device: Device = DeviceName.auto) -> None:
+def doctor(device: Device = "auto") -> None:
     """Show devices and versions, and test the GPU against the CPU."""
     from gsvm_gpu.backends import Backend, get_backend, gpu_obstacle
     from gsvm_gpu.cli._console import showing_progress

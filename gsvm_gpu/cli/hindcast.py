@@ -7,10 +7,7 @@ import typer
 from gsvm_gpu.cli import _options as option
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(option.with_study_options(hindcast))
-
-
+@option.with_study_options
 def hindcast(
     studies: option.StudyFiles,
     out: option.Out,

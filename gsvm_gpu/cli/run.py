@@ -3,15 +3,10 @@
 from pathlib import Path
 from typing import Any
 
-import typer
-
 from gsvm_gpu.cli import _options as option
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(option.with_study_options(run))
-
-
+@option.with_study_options
 def run(study: option.StudyFile, out: option.Out, **options: Any) -> None:
     """Calibrate, simulate, validate and report."""
     from gsvm_gpu.cli._console import showing_progress

@@ -2,35 +2,18 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
 
 import typer
 
-from gsvm_gpu.cli._options import Device, DeviceName, Runs, Scheduler, Seed, Threads
+from gsvm_gpu.cli._options import Device, Runs, Scheduler, Seed, Threads
 
 if TYPE_CHECKING:
     from gsvm_gpu.growth.sleuth.settings import Coefficients
     from gsvm_gpu.workflows.sleuth_scenario import ScenarioJob, ScenarioResult
 
-
-class SearchName(StrEnum):
-    grid = "grid"
-    stages = "stages"
-    race = "race"
-
-
-class ScoreName(StrEnum):
-    auto = "auto"
-    osm = "osm"
-    product = "product"
-    growth_fit = "growth_fit"
-    lee_sallee = "lee_sallee"
-    figure_of_merit = "figure_of_merit"
-    ft = "ft"
-
-
+ScoreName = Literal["auto", "osm", "product", "growth_fit", "lee_sallee", "figure_of_merit", "ft"]
 ScenarioFile = Annotated[Path, typer.Argument(metavar="SCENARIO", help="A SLEUTH scenario file.")]
 Out = Annotated[Path | None, typer.Option(metavar="DIR", help="Replaces OUTPUT_DIR.")]
 Suitability = Annotated[
@@ -45,7 +28,12 @@ CutoffText = Annotated[
     typer.Option(metavar="SHARE", help="Share of runs that makes a cell urban, or 'histogram'."),
 ]
 
+sleuth = typer.Typer(
+    no_args_is_help=True, rich_markup_mode=None, help="Run SLEUTH on its own scenario files."
+)
 
+
+@sleuth.command()
 def test(
     scenario: ScenarioFile,
     out: Out = None,
@@ -53,7 +41,7 @@ def test(
     suitability: Suitability = None,
     runs: Runs = None,
     seed: Seed = None,
-    device: Device = DeviceName.auto,
+    device: Device = "auto",
     threads: Threads = None,
 ) -> None:
     """Score the START coefficients over the observed years, and map every year."""
@@ -64,24 +52,25 @@ def test(
     _print_maps(result, job.out)
 
 
+@sleuth.command()
 def calibrate(
     scenario: ScenarioFile,
     out: Out = None,
     search: Annotated[
-        SearchName,
+        Literal["grid", "stages", "race"],
         typer.Option(
             help="grid: every START..STOP by STEP. stages: coarse, fine and final between START "
             "and STOP. race: the same span, with few runs for poor sets."
         ),
-    ] = SearchName.grid,
+    ] = "grid",
     score: Annotated[
         ScoreName,
         typer.Option(help="auto is osm with four urban maps or more, and else growth_fit."),
-    ] = ScoreName.auto,
+    ] = "auto",
     suitability: Suitability = None,
     runs: Runs = None,
     seed: Seed = None,
-    device: Device = DeviceName.auto,
+    device: Device = "auto",
     threads: Threads = None,
     scheduler: Scheduler = None,
 ) -> None:
@@ -89,13 +78,14 @@ def calibrate(
     with _job(
         scenario, device, threads, scheduler, out=out, suitability=suitability, runs=runs, seed=seed
     ) as job:
-        result = job.calibrate(search=search.value, score=score.value)
+        result = job.calibrate(search=search, score=score)
     print(f"Best {result.score} {result.best_score:.5f}, after {result.simulations:,} simulations.")
     print(f"Best set: {_describe(result.best)}")
     print(f"After self-modification: {_describe(result.carried)}")
     print(f"Results are in {job.out}. To predict from them, pass that folder as --calibration.")
 
 
+@sleuth.command()
 def predict(
     scenario: ScenarioFile,
     out: Out = None,
@@ -104,7 +94,7 @@ def predict(
     suitability: Suitability = None,
     runs: Runs = None,
     seed: Seed = None,
-    device: Device = DeviceName.auto,
+    device: Device = "auto",
     threads: Threads = None,
 ) -> None:
     """Forecast with the BEST_FIT coefficients, or with a calibration's."""
@@ -115,6 +105,7 @@ def predict(
     _print_maps(result, job.out)
 
 
+@sleuth.command()
 def dna(
     scenario: Annotated[
         Path | None,
@@ -136,7 +127,7 @@ def dna(
     years: Annotated[int, typer.Option(min=1, help="Years of growth.")] = 50,
     runs: Annotated[int, typer.Option(min=1, help="Monte Carlo runs.")] = 100,
     seed: Seed = None,
-    device: Device = DeviceName.auto,
+    device: Device = "auto",
     threads: Threads = None,
 ) -> None:
     """Draw the urban DNA: growth from one cell in a petri dish, with and without suitability."""
@@ -155,7 +146,7 @@ def dna(
             years=years,
             runs=runs,
             seed=seed,
-            device=device.value,
+            device=device,
         )
     print(f"The figure is {figure}")
 
@@ -188,16 +179,9 @@ def _print_maps(result: "ScenarioResult", out: Path) -> None:
     added = len(forecast.ensemble.above(result.cutoff).cells)
     print(f"Coefficients: {_describe(result.coefficients)}")
     if result.scores:
-        print(", ".join(f"{name} {result.scores[name]:.5f}" for name in list(ScoreName)[1:]))
+        print(", ".join(f"{name} {result.scores[name]:.5f}" for name in get_args(ScoreName)[1:]))
     print(
         f"By {forecast.yearly.years[-1]} a run adds {forecast.yearly.mean['grown'].sum():,.0f} "
         f"cells on average; {added:,} develop in {result.cutoff:.0%} or more of the runs."
     )
     print(f"Results are in {out}")
-
-
-def register(app: typer.Typer) -> None:
-    group = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
-    for command in (test, calibrate, predict, dna):
-        group.command()(command)
-    app.add_typer(group, name="sleuth", help="Run SLEUTH on its own scenario files.")

@@ -18,10 +18,7 @@ Precision = Annotated[
 ]
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(option.with_study_options(sweep))
-
-
+@option.with_study_options
 def sweep(
     study: option.StudyFile, out: option.Out, precision: Precision = None, **options: Any
 ) -> None:

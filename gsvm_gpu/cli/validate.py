@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from gsvm_gpu.cli._options import Device, DeviceName, Threads
+from gsvm_gpu.cli._options import Device, Threads
 from gsvm_gpu.errors import InputError
 
 if TYPE_CHECKING:
@@ -16,10 +16,6 @@ if TYPE_CHECKING:
 
 def _map(meaning: str) -> Any:
     return typer.Option(metavar="MAP", help=meaning)
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(validate)
 
 
 def validate(
@@ -43,7 +39,7 @@ def validate(
     seed: Annotated[
         int, typer.Option(min=0, max=2**63 - 1, help="For the rules' ties and the intervals.")
     ] = 0,
-    device: Device = DeviceName.auto,
+    device: Device = "auto",
     threads: Threads = None,
 ) -> None:
     """Score any tool's simulated map, beside simple rules."""
