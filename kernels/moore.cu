@@ -38,7 +38,7 @@ static_assert(sizeof(Progress) <= 4 * PROGRESS_WORDS && BINS % THREADS == 0);
 
 // As MooreWorld, with the peaks before noise that every run starts from.
 struct World {
-    u32 rows, columns, segments, steps, zones, parcel, open_cells;
+    u32 rows, columns, segments, steps, zones, parcel, developable;
     u64 seed;
     const uint4* state;
     const float *peaks, *surfaces, *weights, *noise;
@@ -292,7 +292,7 @@ __device__ inline void plan_next(const World& world, const Run& run, Plan& plan)
         const u32 taken = min(plan.listed, plan.owed);
         plan.placed += taken, plan.owed -= taken, ++plan.attempt;
     } else {
-        plan.owed = min(run.quotas[plan.step * world.zones + plan.zone], (i64)world.open_cells);
+        plan.owed = min(run.quotas[plan.step * world.zones + plan.zone], (i64)world.developable);
         plan.attempt = 0;
     }
     if (plan.owed) plan_score(plan, LEAST_SCORE, PILOT_STRIDE);
@@ -302,7 +302,7 @@ __device__ inline void plan_next(const World& world, const Run& run, Plan& plan)
 // The blocks form `teams` of equal size. Team t makes runs t, t + teams, and so on, and then adds
 // one to `teams_done`. `progress`, `states`, `peaks` and `lists` have a row for each team.
 extern "C" __global__ void __launch_bounds__(THREADS)
-advance(u32 rows, u32 columns, u32 segments, u32 steps, u32 zones, u32 parcel, u32 open_cells,
+advance(u32 rows, u32 columns, u32 segments, u32 steps, u32 zones, u32 parcel, u32 developable,
         u64 seed, const uint4* start_state, const float* start_peaks, const float* surfaces,
         const float* weights, const float* noise, const int* stage_of_step, const u16* zone,
         const i64* zone_segments, u32 first_run, u32 runs, u32 teams, u32* progress, uint4* states,
@@ -310,7 +310,7 @@ advance(u32 rows, u32 columns, u32 segments, u32 steps, u32 zones, u32 parcel, u
         u32* teams_done) {
     __shared__ Plan plan;
     __shared__ bool is_last;
-    const World world = {rows, columns, segments, steps, zones, parcel, open_cells, seed,
+    const World world = {rows, columns, segments, steps, zones, parcel, developable, seed,
                          start_state, start_peaks, surfaces, weights, noise, stage_of_step,
                          zone, zone_segments};
     const i64 team = blockIdx.x % teams;
@@ -318,7 +318,7 @@ advance(u32 rows, u32 columns, u32 segments, u32 steps, u32 zones, u32 parcel, u
     Run run;
     run.progress = (Progress*)(progress + team * PROGRESS_WORDS);
     run.state = states + team * segments, run.peaks = peaks + team * segments;
-    run.cells = lists + 2 * team * open_cells, run.keys = run.cells + open_cells;
+    run.cells = lists + 2 * team * developable, run.keys = run.cells + developable;
     if (threadIdx.x == 0) plan = run.progress->plan;
     __syncthreads();
     if (plan.phase == FINISHED) return;

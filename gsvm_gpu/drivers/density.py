@@ -81,10 +81,6 @@ class DensityLayer:
         self.backend.filters.blur(self._blur, *window_slices(window, self.shape), out)
         return out
 
-    def at(self, flat_cells: Array) -> Array:
-        """The same densities at scattered cells, given as int64 on the layer's device."""
-        return self.backend.filters.blur_at(self._blur, flat_cells)
-
 
 def _gaussian(sigma: float, reach: float) -> np.ndarray:
     radius = int(reach * sigma + 0.5)

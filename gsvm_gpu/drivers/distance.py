@@ -5,6 +5,7 @@ import numpy as np
 from gsvm_gpu.backends import Array, backend_of
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.grids.checks import CellSize, as_cell_size, as_grid, as_mask
+from gsvm_gpu.grids.land import count_cells
 
 
 def distance_to(features: Array, cell_size: CellSize = 1.0) -> Array:
@@ -60,7 +61,7 @@ def fill_gaps(values: Array, valid: Array, cell_size: CellSize = 1.0) -> None:
     height, width = as_cell_size(cell_size)
     backend = backend_of(values)
     valid = backend.asarray(as_mask(valid, "valid", as_grid(values, "values").shape))
-    valid_cells = int(backend.xp.count_nonzero(valid))
+    valid_cells = count_cells(valid)
     if not valid_cells:
         raise InputError("No cell is valid, so there is no value to fill the gaps with.")
     if not values.flags.c_contiguous:

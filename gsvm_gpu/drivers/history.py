@@ -8,22 +8,23 @@ import numpy as np
 from gsvm_gpu.backends import Array, backend_of
 from gsvm_gpu.drivers.density import DensityLayer
 from gsvm_gpu.grids.checks import CellSize
+from gsvm_gpu.grids.land import count_cells
 from gsvm_gpu.grids.layer import Window, window_shape
 
 
 class GrowthRate:
-    """The share of the nearby open land that was built on, as a float32 layer.
+    """The share of the nearby non-urban land that was built on, as a float32 layer.
 
     Parameters
     ----------
     developable, gained : NumPy or CuPy grids of bool
-        The land that was open at the start of a period, and the part of it that became urban.
+        The land that was not urban at the start of a period, and the part of it that became urban.
         They must not change while the layer is in use.
     weights : mapping from sigma to weight
         The rate is a weighted mean over these Gaussians. Sigmas are in the units of `cell_size`.
     prior : float
-        Where open land makes up less than about this share of a Gaussian, the rate tends to that
-        of the whole map.
+        Where non-urban land makes up less than about this share of a Gaussian, the rate tends to
+        that of the whole map.
     cell_size : float or (height, width)
     """
 
@@ -38,8 +39,8 @@ class GrowthRate:
     ) -> None:
         self.backend, self.shape = backend_of(developable, gained), gained.shape
         grids = [self.backend.asarray(grid) for grid in (gained, developable)]
-        built, available = (max(1, int(self.backend.xp.count_nonzero(grid))) for grid in grids)
-        self._priors = prior * (built / available), float(prior)
+        built, available = (max(1, count_cells(grid)) for grid in grids)
+        self._priors = np.float32(prior * (built / available)), np.float32(prior)
         layers = self.backend.overlapped(
             lambda pair: DensityLayer(pair[1], pair[0], cell_size),
             product(weights, grids),
@@ -57,5 +58,8 @@ class GrowthRate:
         for share, gained, developable in self._scales:
             gained.read(window, built)
             developable.read(window, available)
-            self.backend.filters.add_ratio(rate, share, built, available, self._priors)
+            built += self._priors[0]  # In place, since new arrays would leave the cache.
+            available += self._priors[1]
+            built *= np.float32(share)
+            rate += xp.divide(built, available, out=built)
         return rate

@@ -48,6 +48,6 @@ def change_between(before: LandState, after: LandState) -> Change:
     return Change(developable, developable & after.urban, before.urban & after.developable)
 
 
-def count(mask: Array) -> int:
+def count_cells(mask: Array) -> int:
     """The number of true cells, on any device."""
     return int(backend_of(mask).xp.count_nonzero(mask))

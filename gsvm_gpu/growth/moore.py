@@ -1,4 +1,4 @@
-"""The Moore-24 automaton: each year, the open cells with the highest scores develop."""
+"""The Moore-24 automaton: each year, the developable cells with the highest scores develop."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from gsvm_gpu.backends import Array, backend_of, get_backend, to_host
 from gsvm_gpu.backends.protocol.moore import CLOSED, NOISE_BITS, SEGMENT, Growth, MooreWorld
 from gsvm_gpu.errors import InputError
+from gsvm_gpu.grids.land import count_cells
 from gsvm_gpu.growth.ensemble import Ensemble, Reference, count_outcomes, tally
 from gsvm_gpu.progress import stage
 
@@ -93,10 +94,10 @@ class MooreAutomaton:
         if urban.ndim != 2 or urban.size > _MAX_CELLS:
             raise InputError(f"urban has the shape {self.shape}; expected a grid under 2^32 cells.")
         self._length = (urban.size // SEGMENT + 2) * SEGMENT
-        is_open = self._grid("can_develop", can_develop, bool) & ~urban
-        self._open_cells = int(backend.xp.count_nonzero(is_open))
+        developable = self._grid("can_develop", can_develop, bool) & ~urban
+        self._developable_cells = count_cells(developable)
         self._state = self._flat(window_counts(urban, 2), CLOSED)
-        self._state[: urban.size] += (~is_open).ravel() * np.uint8(CLOSED)
+        self._state[: urban.size] += (~developable).ravel() * np.uint8(CLOSED)
         self._zone = backend.xp.zeros(SEGMENT, np.uint16)
         self._zone_segments = backend.asarray([[0, self._length // SEGMENT]], np.int64)
         if zones is not None and urban.size:
@@ -159,7 +160,7 @@ class MooreAutomaton:
             neighbourhood_weight=backend.asarray(weights),
             noise=backend.asarray(rule.noise()),
             parcel=int(rule.parcel),
-            open_cells=self._open_cells,
+            developable_cells=self._developable_cells,
             seed=int(seed) % 2**64,
         )
         run_bytes = 4 * int(quotas.sum(axis=(1, 2)).max()) + 1
@@ -184,7 +185,7 @@ class MooreAutomaton:
             raise InputError(f"demand has the shape {demand.shape}, but runs is {runs}.")
         if quotas.shape[-2] > _MAX_STEPS:
             raise InputError(f"demand has {quotas.shape[-2]:,} steps; the limit is {_MAX_STEPS:,}.")
-        quotas = np.minimum(quotas, self._open_cells).astype(np.int64)
+        quotas = np.minimum(quotas, self._developable_cells).astype(np.int64)
         return np.broadcast_to(quotas, (runs, *quotas.shape[-2:]))
 
     def simulate(

@@ -76,11 +76,11 @@ def plan_alignment(path: Path, source: Grid, grid: Grid, *, continuous: bool) ->
             else f"no CRS; taken to share the land maps' {crs_name(grid.crs)}"
         )
     elif not _same_coordinates(source.crs, grid):
-        west, south, east, north = require_overlap(path, source.bounds, source.crs, grid)
+        west, south, east, north = check_overlap(path, source.bounds, source.crs, grid)
         area = (east - west) * (north - south)
         source_cells = abs(grid.transform.determinant * source.size / area)
         return _warp(f"reprojected from {crs_name(source.crs)}", source_cells, continuous)
-    require_overlap(path, source.bounds, grid.crs, grid)
+    check_overlap(path, source.bounds, grid.crs, grid)
     if drift > _MAX_DRIFT:
         source_cells = abs(grid.transform.determinant / source.transform.determinant)
         turned = max(abs(abs(across[1]) - height), across[0], down[1], key=abs)
@@ -99,7 +99,7 @@ def plan_alignment(path: Path, source: Grid, grid: Grid, *, continuous: bool) ->
     return Shift(by_row, by_column, "; ".join(findings))
 
 
-def require_overlap(path: Path, bounds: Bounds, crs: CRS | None, grid: Grid) -> Bounds:
+def check_overlap(path: Path, bounds: Bounds, crs: CRS | None, grid: Grid) -> Bounds:
     """A layer's bounds in the grid's CRS, or an InputError if they miss the grid."""
     with suppress(RasterioError), gdal_errors():
         same = crs == grid.crs or not crs or not grid.crs

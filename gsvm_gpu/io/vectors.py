@@ -16,7 +16,7 @@ from rasterio.features import rasterize
 
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.grids.grid import Grid, crs_name, gdal_errors
-from gsvm_gpu.io.alignment import require_overlap
+from gsvm_gpu.io.alignment import check_overlap
 from gsvm_gpu.io.offline import ignoring
 from gsvm_gpu.io.rasters import Aligned, parse_crs
 from gsvm_gpu.io.study.layers import LayerSpec
@@ -24,14 +24,9 @@ from gsvm_gpu.io.tables import list_codes, match_key
 from gsvm_gpu.progress import note
 
 _SIGNATURES = {".gpkg": b"SQLite format 3\0", ".shp": b"\0\0\x27\x0a", ".fgb": b"fgb\x03"}
-_GEOJSON_TYPES = (
-    "FeatureCollection",
-    "Feature",
-    "GeometryCollection",
-    "Point",
-    "LineString",
-    "Polygon",
-)
+# How the names of GeoJSON's types begin, after any "Multi".
+_GEOJSON_TYPES = ("Feature", "GeometryCollection", "Point", "LineString", "Polygon")
+_UNREADABLE = (DataSourceError, DataLayerError, ValueError, zipfile.BadZipFile, RecursionError)
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,7 +119,7 @@ def read_features(spec: LayerSpec, grid: Grid) -> Features:
         alignment = f"no CRS; taken to share the land maps' {crs_name(grid.crs)}"
     else:
         alignment = f"reprojected from {crs_name(crs)}" if crs != grid.crs else ""
-    require_overlap(spec.path, tuple(shapely.total_bounds(shapes[kept])), crs, grid)
+    check_overlap(spec.path, tuple(shapely.total_bounds(shapes[kept])), crs, grid)
     if values is not None:
         kept &= _chosen(spec, values)
     around, reproject = _surroundings(grid), crs and crs != grid.crs
@@ -183,13 +178,7 @@ def _read(spec: LayerSpec) -> tuple[np.ndarray, np.ndarray | None, str | None]:
             shapes = shapely.from_wkb(shapes, on_invalid="ignore")
     except InputError:
         raise
-    except (
-        DataSourceError,
-        DataLayerError,
-        ValueError,
-        zipfile.BadZipFile,
-        RecursionError,
-    ) as error:
+    except _UNREADABLE as error:
         raise InputError(
             f"Cannot read {spec.path}: {str(error).rstrip('.')}. Expected a whole GeoPackage, "
             "shapefile, FlatGeobuf or GeoJSON (UTF-8) file; export it again."

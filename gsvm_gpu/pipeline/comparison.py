@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gsvm_gpu.backends import Array
-from gsvm_gpu.grids.land import change_between, count
+from gsvm_gpu.grids.land import change_between, count_cells
 from gsvm_gpu.pipeline.estimators import GLOBAL, LOCAL
 from gsvm_gpu.pipeline.evaluate import Candidate, Evaluation, evaluate
 from gsvm_gpu.pipeline.forecast import make_forecast, observe
@@ -60,7 +60,7 @@ def score_entries(region: Region, entries: Mapping[str, Entry], seed: int) -> Ev
     """The simple rules place as many scored cells as the entry that places most."""
     seen, candidates = observe(region), {name: each.candidate for name, each in entries.items()}
     scored = seen.scored & ~seen.start_urban
-    placed = max(count(each.urban & scored) for each in candidates.values())
+    placed = max(count_cells(each.urban & scored) for each in candidates.values())
     extra = {f"{name}, own quantity": each.own_quantity for name, each in entries.items()}
     extra = {name: urban for name, urban in extra.items() if urban is not None}
     return evaluate(seen, candidates, seed=seed, count=placed, extra_maps=extra, pairwise=True)

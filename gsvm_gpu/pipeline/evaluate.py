@@ -16,8 +16,9 @@ from gsvm_gpu.backends.cpu.threads import map_threads
 from gsvm_gpu.drivers.density import kernel_density
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.grids.checks import CellSize
+from gsvm_gpu.grids.land import count_cells
 from gsvm_gpu.pipeline.rules import EarlierPeriod, simple_rules
-from gsvm_gpu.validation._maps import count_cells, has_nan
+from gsvm_gpu.validation._maps import has_nan
 from gsvm_gpu.validation.agreement import agreement_from_counts, change_agreement_from_counts
 from gsvm_gpu.validation.blocks import block_side_for
 from gsvm_gpu.validation.bootstrap import BlockBootstrap, Interval, Pair

@@ -8,7 +8,7 @@ settings share, their `Store` computes once.
 
 from dataclasses import replace
 
-from gsvm_gpu.grids.land import change_between, count
+from gsvm_gpu.grids.land import change_between, count_cells
 from gsvm_gpu.pipeline.evaluate import Candidate, Observation, evaluate
 from gsvm_gpu.pipeline.model import FittedModels, TransitionModel
 from gsvm_gpu.pipeline.moore import RUNS_FOR_SHAPES, MooreSimulation
@@ -110,4 +110,4 @@ def _earlier_years(region: Region) -> tuple[int, int] | None:
     if start is None or not region.has_drivers(start):
         return None
     change = region.store.call(change_between, region.state(start), region.state(end))
-    return (start, end) if count(change.gained) >= region.settings.model.folds else None
+    return (start, end) if count_cells(change.gained) >= region.settings.model.folds else None

@@ -8,7 +8,7 @@ from sklearn.base import clone
 
 from gsvm_gpu.backends import Backend
 from gsvm_gpu.errors import InputError
-from gsvm_gpu.grids.land import WRONG_CLASS, Change, LandState, change_between, count
+from gsvm_gpu.grids.land import WRONG_CLASS, Change, LandState, change_between, count_cells
 from gsvm_gpu.growth.moore import LIMITS, MooreRule
 from gsvm_gpu.pipeline.estimators import GLOBAL, LOCAL, fit_parts, make_estimator, parts_of
 from gsvm_gpu.pipeline.explanation import SearchCurve, search_curve
@@ -99,7 +99,7 @@ def _training_set(period: PastPeriod, wanted: int, spacing: float, seed: int) ->
 
 def _check_change(period: PastPeriod, change: Change) -> None:
     first, second = period.scene.state, period.end
-    gained, developable, lost = map(count, (change.gained, change.developable, change.lost))
+    gained, developable, lost = map(count_cells, (change.gained, change.developable, change.lost))
     if not gained:
         raise InputError(
             f"None of the {developable:,} cells that are open in {first.source} is urban in "
@@ -120,7 +120,7 @@ def _check_change(period: PastPeriod, change: Change) -> None:
 
 
 def _check_samples(samples: Samples, wanted: int, spacing: float) -> None:
-    grew, stayed = count(samples.grew), count(~samples.grew)
+    grew, stayed = count_cells(samples.grew), count_cells(~samples.grew)
     if not grew or not stayed:
         raise InputError(
             f"Every cell that {'stayed open' if grew else 'grew'} lies in a gap of some driver, "

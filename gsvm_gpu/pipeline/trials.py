@@ -7,7 +7,7 @@ import numpy as np
 from gsvm_gpu.backends import Array, backend_of
 from gsvm_gpu.backends.protocol.moore import FAMILY
 from gsvm_gpu.grids.demand import spread
-from gsvm_gpu.grids.land import Change, LandState, count
+from gsvm_gpu.grids.land import Change, LandState, count_cells
 from gsvm_gpu.growth.ensemble import GREW, STAYED, Reference
 from gsvm_gpu.growth.moore import MooreAutomaton, MooreRule
 from gsvm_gpu.validation.agreement import count_scores
@@ -35,8 +35,8 @@ class Trial:
         allowed = target.developable if excluded is None else target.developable & ~excluded
         self._automaton = MooreAutomaton(start.urban, allowed, device=self.backend.name)
         self._reference = Reference(truth_of(target).ravel())
-        self._grew, self._runs, self._seed = count(target.gained), runs, seed
-        self._stayed = count(target.developable) - self._grew
+        self._grew, self._runs, self._seed = count_cells(target.gained), runs, seed
+        self._stayed = count_cells(target.developable) - self._grew
         self._demand = spread(self._grew, (start.year, end_year))
 
     def auc(self, surface: Array) -> float | None:
@@ -55,7 +55,7 @@ class Trial:
         runs = FAMILY if rule.parcel else self._runs
         ensemble = self._automaton.simulate(surface, self._demand, rule, runs=runs, seed=self._seed)
         cells = ensemble.forecast(self._demand, surface).cells
-        hits = count(self._reference.truth[cells] == GREW)
+        hits = count_cells(self._reference.truth[cells] == GREW)
         return self._kappa(hits, len(cells) - hits, 1)
 
     def brier_skill(self, surface: Array, rule: MooreRule) -> float:
@@ -64,7 +64,11 @@ class Trial:
             surface, self._demand, rule, runs=self._runs, seed=self._seed
         )
         grew = self._reference.truth[ensemble.cells] == GREW
-        error = float(((ensemble.counts / self._runs - grew) ** 2).sum()) + self._grew - count(grew)
+        error = (
+            float(((ensemble.counts / self._runs - grew) ** 2).sum())
+            + self._grew
+            - count_cells(grew)
+        )
         return 1 - error * (self._grew + self._stayed) / (self._grew * self._stayed)
 
     def _kappa(self, hits: int, false_alarms: int, runs: int) -> float:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from gsvm_gpu.backends import Array, Backend, backend_of, to_host
-from gsvm_gpu.grids.land import Change, count
+from gsvm_gpu.grids.land import Change, count_cells
 from gsvm_gpu.growth.moore import MooreRule, window_counts
 from gsvm_gpu.pipeline.estimators import GLOBAL, LOCAL
 from gsvm_gpu.pipeline.explanation import SearchCurve, search_curve
@@ -82,7 +82,9 @@ def tune_held_out(
             samples = model.samples[~np.where(patch > 0, is_held[patch.clip(0)], patch % 2 == 0)]
             judged_on = "held-out growth patches"
         target = store.call(random_blocks, target, _TRIAL_CELLS, model.seed)
-        if len(set(samples.grew)) < 2 or not 0 < count(target.gained) < count(target.developable):
+        if len(set(samples.grew)) < 2 or not 0 < count_cells(target.gained) < count_cells(
+            target.developable
+        ):
             note("There is too little growth to hold some out, so no trial tunes the automaton.")
             return model
         blind = model.refit(scene, samples)
@@ -101,7 +103,7 @@ def tune_held_out(
 
 def random_blocks(target: Change, cells: int, seed: int) -> Change:
     """Random blocks of a large region, with about this many developable `cells` in all."""
-    share, backend = cells / (count(target.developable) or 1), backend_of(target.gained)
+    share, backend = cells / (count_cells(target.developable) or 1), backend_of(target.gained)
     if share >= 1:
         return target
     shape = [-(-length // _TRIAL_BLOCK) for length in target.gained.shape]

@@ -49,22 +49,22 @@ class Canvas:
     """
 
     def __init__(
-        self, exists: np.ndarray, cell_size: tuple[float, float] | None, max_pixels: int = 1000
+        self, valid: np.ndarray, cell_size: tuple[float, float] | None, max_pixels: int = 1000
     ) -> None:
-        self._exists, self._cell_size = exists, cell_size
-        used = [np.flatnonzero(exists.any(axis=axis)) for axis in (1, 0)]
+        self._valid, self._cell_size = valid, cell_size
+        used = [np.flatnonzero(valid.any(axis=axis)) for axis in (1, 0)]
         ends = [(int(each[0]), int(each[-1]) + 1) if each.size else (0, 1) for each in used]
         self.step = -(-max(stop - start for start, stop in ends) // max_pixels)
         self._rows, self._columns = (range(start, stop, self.step) for start, stop in ends)
         self.shape = len(self._rows), len(self._columns)
         height, width = cell_size or (1, 1)
         self.aspect = self.shape[1] * width / (self.shape[0] * height)  # on the ground
-        self.cells = self.count(exists)
-        self.background: list[Fill] = [(self.cells > 0, colours.OPEN, "")]
+        self.cells = self.count(valid)
+        self.background: list[Fill] = [(self.cells > 0, colours.NON_URBAN, "")]
 
     def cover(self, grid: np.ndarray, colour: str, meaning: str) -> np.ndarray:
         """Add to the background, and return, the pixels in which most cells of `grid` are true."""
-        pixels = self.count(self._exists, grid) > self.cells // 2
+        pixels = self.count(self._valid, grid) > self.cells // 2
         self.background.append((pixels, colour, meaning))
         return pixels
 
@@ -96,7 +96,7 @@ class Canvas:
 
     def sample(self, grid: np.ndarray, step: int | None = None) -> np.ndarray:
         """One value a pixel, from a grid that may hold only every step-th row and column."""
-        step = step or -(-max(self._exists.shape) // max(grid.shape))
+        step = step or -(-max(self._valid.shape) // max(grid.shape))
         return grid[np.array(self._rows) // step].take(np.array(self._columns) // step, axis=1)
 
     def locate(self, rows: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

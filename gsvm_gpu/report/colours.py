@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-OUTSIDE, OPEN, EXCLUDED, URBAN = "#ffffff", "#f0ede4", "#cfe0e3", "#a9acb1"
+OUTSIDE, NON_URBAN, EXCLUDED, URBAN = "#ffffff", "#f0ede4", "#cfe0e3", "#a9acb1"
 BACKDROP = "#d4d5d2"
 GROWTH, SPARSE_GROWTH, ROAD, NEW_ROAD = "#d55e00", "#f0a868", "#3b3f45", "#0072b2"
 HIT, MISS, FALSE_ALARM = "#0077bb", "#eea020", "#771f4a"

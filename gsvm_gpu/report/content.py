@@ -31,9 +31,9 @@ class ReportContent:
     notes: Sequence[str] = ()
 
     excluded: np.ndarray | None = None  # bool: may never develop
-    probability: np.ndarray | None = None  # 0..1, the share of runs; read on open cells
+    probability: np.ndarray | None = None  # 0..1, the share of runs; read on non-urban cells
     runs: int | None = None
-    suitability: np.ndarray | None = None  # read on open cells; NaN is left blank
+    suitability: np.ndarray | None = None  # read on non-urban cells; NaN is left blank
     roads: np.ndarray | None = None  # non-zero on a road, at the start
     predicted_roads: np.ndarray | None = None  # the same at the end
 

@@ -23,10 +23,10 @@ class Atlas:
         self._run, (start, end) = run, run.simulation_period
         self._size = (run.cell_height or run.cell_size, run.cell_size) if run.cell_size else None
         self._canvas = canvas = Canvas(run.exists, self._size)
-        self._open = run.exists & ~run.start_urban
-        self.new = self._open & (run.year > start) & (run.year <= end)
+        self._non_urban = run.exists & ~run.start_urban
+        self.new = self._non_urban & (run.year > start) & (run.year <= end)
         self._new_cells = canvas.count(self.new)
-        self._developable = canvas.sample(self._open)
+        self._developable = canvas.sample(self._non_urban)
         if run.excluded is not None:
             self._developable &= ~canvas.cover(run.excluded, colours.EXCLUDED, "Excluded")
         self._developable &= ~canvas.cover(run.start_urban, colours.URBAN, f"Urban in {start}")
@@ -53,7 +53,7 @@ class Atlas:
         scored = [] if run.scored is None else [run.scored]
         hits = canvas.count(self.new, run.observed, *scored)
         false_alarms = canvas.count(self.new, *scored) - hits
-        misses = canvas.count(self._open, run.observed, *scored) - hits
+        misses = canvas.count(self._non_urban, run.observed, *scored) - hits
         # Ties take turns across the picture, so that none of the three is favoured.
         turn = np.add.outer(*(np.arange(side, dtype=np.uint16) for side in canvas.shape))
         outcomes = enumerate([false_alarms, misses, hits])
@@ -95,7 +95,7 @@ class Atlas:
             "How often each cell develops",
             "Dark cells develop in nearly every run, and pale ones in few."
             + canvas.pixel_note("shows the highest share among them"),
-            share_ramp(canvas.largest(self._open, run.probability), label),
+            share_ramp(canvas.largest(self._non_urban, run.probability), label),
         )
 
     def suitability(self) -> Map | None:

@@ -14,7 +14,7 @@ from gsvm_gpu.report.maps import Atlas
 from gsvm_gpu.report.pieces import Notes, Section, Table, write_page
 from gsvm_gpu.report.wording import period
 
-_MAX_OPEN_ROWS = 20
+_MAX_ROWS_UNFOLDED = 20
 _GLOSSARY = (
     "Where they appear, “weight” (W) is the weight of the local models and “bandwidth” their "
     "number of samples. “C” is the SVM's penalty for errors, and a higher “gamma” narrows its "
@@ -91,7 +91,8 @@ def _growth_chart(run: ReportContent, years: np.ndarray) -> LineChart:
 
 def _settings_tables(settings: Mapping[str, Any]) -> Iterator[Table]:
     """One table of the short entries, and a folded one for each long group."""
-    long = [key for key in settings if len([*_flattened({key: settings[key]})]) > _MAX_OPEN_ROWS]
+    sizes = {key: len(list(_flattened({key: value}))) for key, value in settings.items()}
+    long = [key for key, size in sizes.items() if size > _MAX_ROWS_UNFOLDED]
     if rows := list(_flattened({key: settings[key] for key in settings if key not in long})):
         yield Table(columns=[], rows=rows, prose=True)
     for key in long:

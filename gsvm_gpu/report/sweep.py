@@ -30,7 +30,7 @@ class Pooled:
     """All the settings together. `growth` has a row for each zone and year, the region first."""
 
     start: int
-    exists: np.ndarray
+    valid: np.ndarray
     urban: np.ndarray
     cell_size: tuple[float, float]
     probability: np.ndarray
@@ -97,7 +97,7 @@ def _lead(rows: Sequence[Row], importance: Mapping[str, Mapping[str, float]]) ->
 
 
 def _pooled_pieces(pooled: Pooled) -> Iterator[Piece]:
-    canvas = Canvas(pooled.exists, pooled.cell_size)
+    canvas = Canvas(pooled.valid, pooled.cell_size)
     canvas.cover(pooled.urban, colours.URBAN, f"Urban in {pooled.start}")
     note = canvas.pixel_note("shows the highest value among them")
     ramp = share_ramp(canvas.largest(pooled.probability))

@@ -18,10 +18,6 @@ def ratio(top: float | Fraction, bottom: float | Fraction) -> float | None:
     return float(top / bottom) if bottom else None
 
 
-def count_cells(marked: Array) -> int:
-    return int(backend_of(marked).xp.count_nonzero(marked))
-
-
 def as_floats(values: Array) -> Array:
     """float32 as it is, and any other numbers as float64: the two types that inner loops take."""
     return values if values.dtype == np.float32 else values.astype(np.float64, copy=False)

@@ -12,7 +12,8 @@ from numpy.typing import ArrayLike
 
 from gsvm_gpu.backends import backend_of, to_host
 from gsvm_gpu.errors import InputError
-from gsvm_gpu.validation._maps import chunks, class_maps, count_cells, ratio
+from gsvm_gpu.grids.land import count_cells
+from gsvm_gpu.validation._maps import chunks, class_maps, ratio
 
 
 @dataclass(frozen=True)
@@ -144,7 +145,7 @@ def change_agreement_from_counts(counts: ArrayLike) -> ChangeAgreement:
 
 
 def count_scores(hits: int, false_alarms: int, grew: int, stayed: int) -> dict[str, Any]:
-    """The scores on open land of a forecast, where `grew` cells developed and `stayed` did not."""
+    """Scores on non-urban land, of which `grew` cells developed and `stayed` did not."""
     misses = grew - hits
     table = [[stayed - false_alarms, false_alarms], [misses, hits]]
     return {

@@ -53,7 +53,7 @@ def figure_of_merit_interval(
     first, second, observed : grids of 0 and 1
         1 where a cell develops.
     where : grid, optional
-        The open cells. Masked and NaN cells are left out too.
+        The cells that were not urban at the start. Masked and NaN cells are left out too.
     block_side : int, optional
         In cells. By default, the counted cells would fill about 200 blocks.
     resamples, level, seed

@@ -7,7 +7,8 @@ from numpy.typing import ArrayLike
 
 from gsvm_gpu.backends import Array, backend_of, to_host
 from gsvm_gpu.errors import InputError
-from gsvm_gpu.validation._maps import aligned, as_flags, as_floats, count_cells, map_chunks, ratio
+from gsvm_gpu.grids.land import count_cells
+from gsvm_gpu.validation._maps import aligned, as_flags, as_floats, map_chunks, ratio
 
 
 @dataclass(frozen=True)

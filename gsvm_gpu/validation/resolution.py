@@ -79,10 +79,10 @@ def window_fits_of_each(
     sliding: bool = True,
 ) -> dict[str, WindowFits]:
     """`window_fits` of several maps, on the cells that are valid in all of them."""
-    asked = sorted(set(windows))
-    if not asked or any(side % 1 or not 1 <= side <= LARGEST_WINDOW for side in asked):
-        raise InputError(f"windows is {asked}; expected whole numbers from 1 to {LARGEST_WINDOW}.")
-    sides = tuple(map(int, asked))
+    given = sorted(set(windows))
+    if not given or any(side % 1 or not 1 <= side <= LARGEST_WINDOW for side in given):
+        raise InputError(f"windows is {given}; expected whole numbers from 1 to {LARGEST_WINDOW}.")
+    sides = tuple(map(int, given))
     named = {f"simulated[{name!r}]": each for name, each in simulated.items()}
     (truth, *maps), inside, codes = class_maps({"observed": observed} | named, where, grid=True)
     backend, height, halo = backend_of(inside), len(inside), sides[-1] - 1

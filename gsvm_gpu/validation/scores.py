@@ -20,13 +20,13 @@ FT_WINDOW = 10
 class MapScores:
     """One map of the end year against the observed one, and the ranking behind it, if any."""
 
-    change: ChangeAgreement  # on open cells
+    change: ChangeAgreement  # on non-urban cells
     open_cells: Agreement
     whole_map: Agreement
     kappa_simulation: float | None  # on the whole map
     fits: WindowFits  # on the whole map, in sliding windows
     null_resolution: int | None
-    roc: RocCurve | None = None  # on open cells, thinned for drawing
+    roc: RocCurve | None = None  # on non-urban cells, thinned for drawing
 
     @property
     def figure_of_merit(self) -> float | None:
@@ -41,19 +41,19 @@ class MapScores:
         return self.fits.ft(largest=FT_WINDOW)
 
     def as_json(self) -> dict[str, Any]:
-        on_open, whole = asdict(self.open_cells), asdict(self.whole_map)
+        non_urban, whole = asdict(self.open_cells), asdict(self.whole_map)
         return {
             "figure_of_merit": self.figure_of_merit,
             "auc": self.auc,
-            "kappa": on_open["kappa"],
+            "kappa": non_urban["kappa"],
             "kappa_whole_map": whole["kappa"],
             "kappa_simulation": self.kappa_simulation,
             "hits": self.change.hits,
             "misses": self.change.misses,
             "false_alarms": self.change.false_alarms,
             "correct_rejections": self.change.correct_rejections,
-            "open_cells": on_open.pop("cells"),
-            **on_open,
+            "open_cells": non_urban.pop("cells"),
+            **non_urban,
             "whole_map": whole,
             "ft": self.ft,
             "null_resolution": self.null_resolution,
@@ -72,7 +72,7 @@ class Lead:
 
 @dataclass(frozen=True)
 class DensityScores:
-    """The Gaussian kernel density of observed growth, on open cells."""
+    """The Gaussian kernel density of observed growth, on non-urban cells."""
 
     sigma_cells: float
     correlation: dict[str, float | None]  # with each surface, by name
@@ -88,7 +88,7 @@ class Scores:
     baselines: dict[str, MapScores]  # no change, then the simple rules
     leads: dict[str, Lead]  # by simple rule
     block_side: int  # of the bootstrap, in cells
-    observed_cells: int  # open at the start and urban at the end
+    observed_cells: int  # not urban at the start and urban at the end
     lost_cells: int  # urban at the start and not at the end
     observed_shapes: GrowthShapes
     forecast_shapes: GrowthShapes

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from numpy.typing import ArrayLike
 
 from gsvm_gpu.backends import Array, backend_of
-from gsvm_gpu.validation._maps import count_cells, flag_maps, ratio
+from gsvm_gpu.grids.land import count_cells
+from gsvm_gpu.validation._maps import flag_maps, ratio
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from gsvm_gpu.drivers.classes import count_classes
 from gsvm_gpu.drivers.leaks import LEAK_SEPARATION, separation
 from gsvm_gpu.drivers.stack import DriverStack
 from gsvm_gpu.errors import InputError
-from gsvm_gpu.grids.land import WRONG_CLASS, change_between, count
+from gsvm_gpu.grids.land import WRONG_CLASS, change_between, count_cells
 from gsvm_gpu.growth.roads import LEVELS
 from gsvm_gpu.io.layers import read_layer
 from gsvm_gpu.io.rasters import Aligned
@@ -55,7 +55,7 @@ class PeriodFacts:
 
 @dataclass(frozen=True)
 class DriverFacts:
-    """The range on the open cells of the first calibration map, and `separation` by period."""
+    """The range on the non-urban cells of the first calibration map, and `separation` by period."""
 
     name: str
     low: float
@@ -115,7 +115,7 @@ def _describe_layers(landscape: Landscape, facts: StudyFacts) -> None:
                 about, valid = (layer.origin, layer.alignment), layer.valid | spec.is_vector
                 classes = _few_classes(layer, valid_land)
             facts.layers.append(
-                LayerFacts(key, spec.path.name, *about, count(valid_land & ~valid), classes)
+                LayerFacts(key, spec.path.name, *about, count_cells(valid_land & ~valid), classes)
             )
             advance(1)
 
@@ -127,9 +127,9 @@ def _describe_periods(landscape: Landscape, facts: StudyFacts) -> None:
         if end not in landscape.years:
             continue
         change = change_between(landscape.state(start), landscape.state(end))
-        lost, excluded = count(change.lost), landscape.excluded
-        on_excluded = 0 if excluded is None else count(change.gained & excluded)
-        period = PeriodFacts(start, end, count(change.gained), lost, on_excluded)
+        lost, excluded = count_cells(change.lost), landscape.excluded
+        on_excluded = 0 if excluded is None else count_cells(change.gained & excluded)
+        period = PeriodFacts(start, end, count_cells(change.gained), lost, on_excluded)
         facts.periods.append(period)
         if (start, end) == study.calibrate.period and period.gained == period.gained_on_excluded:
             cause = (
@@ -224,7 +224,7 @@ def _separations(landscape: Landscape, start: int, end: int) -> dict[str, float 
 
 def _sample(landscape: Landscape, cells: np.ndarray, about: int) -> np.ndarray:
     """Every nth true cell, without listing them all at once."""
-    step, width = max(1, count(cells) // about), cells.shape[1]
+    step, width = max(1, count_cells(cells) // about), cells.shape[1]
     strips = landscape.grid.strips()
     return np.concatenate(
         [np.flatnonzero(cells[rows])[::step] + rows.start * width for rows in strips]
@@ -237,16 +237,18 @@ def _describe_scenario(landscape: Landscape, facts: StudyFacts) -> None:
     allowed, inputs = start.developable, (landscape.land_map(start.year), landscape.grid)
     for name, spec in study.exclude.items():
         excluded = read_exclusions({name: spec}, *inputs, landscape.backend)
-        facts.excluded[name] = count(excluded & start.valid)
+        facts.excluded[name] = count_cells(excluded & start.valid)
         allowed &= ~excluded
     if landscape.incentive is not None:
         allowed &= landscape.incentive > 0
-    facts.open_cells = count(allowed)
+    facts.open_cells = count_cells(allowed)
     if study.roads:
         network = landscape.road_network
         for year in study.roads.maps:
             roads = network.mapped(year).read(slice(None))
-            facts.roads[year] = {name: count(roads == level) for name, level in LEVELS.items()}
+            facts.roads[year] = {
+                name: count_cells(roads == level) for name, level in LEVELS.items()
+            }
         if study.roads.grow and not any(vars(network.rates()).values()):
             facts.warnings.append("Roads are set to grow, but all their rates are 0.")
     zones, demand = landscape.zones, landscape.demand()

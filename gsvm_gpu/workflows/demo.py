@@ -14,9 +14,9 @@ def run_demo(out: Path, *, device: str, threads: int | None, seed: int | None) -
     """Write the city into `out`/city and its results into `out`. An edited study is left alone."""
     get_backend(device)
     with staged(out / "city") as fresh:
-        made = write_demo(fresh)
-        study = out / "city" / made.name
-        if study.exists() and study.read_bytes() != made.read_bytes():
+        written = write_demo(fresh)
+        study = out / "city" / written.name
+        if study.exists() and study.read_bytes() != written.read_bytes():
             raise OutputError(
                 f"{study} is not the demo's own study, and would be replaced. "
                 "Run it with `gsvm run`, or give the demo another folder with --out."

@@ -82,7 +82,7 @@ class ScenarioJob:
             slope=layers.slope,
             excluded=layers.excluded,
             suitability=self._suitability,
-            exists=layers.exists,
+            exists=layers.valid,
             rules=self._rules,
             device=self._device,
         )
@@ -186,7 +186,7 @@ class ScenarioJob:
                 ("urban", forecast.urban(cutoff).astype(np.uint8), 255),
                 ("rule", forecast.rule, 255),
             ):
-                shown = np.where(layers.exists, values, nodata)
+                shown = np.where(layers.valid, values, nodata)
                 write_raster(folder / f"{kind}.tif", shown, layers.grid, nodata=nodata)
 
         def write_pictures() -> None:

@@ -12,6 +12,7 @@ from gsvm_gpu.backends.cpu.threads import limit_threads
 from gsvm_gpu.drivers.classes import count_classes, has_code
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.grids.grid import Grid
+from gsvm_gpu.grids.land import count_cells
 from gsvm_gpu.io.memory import check_memory
 from gsvm_gpu.io.rasters import Aligned, read_grid, read_raster
 from gsvm_gpu.io.study import LayerSpec
@@ -19,7 +20,6 @@ from gsvm_gpu.io.tables import list_codes
 from gsvm_gpu.pipeline.evaluate import Candidate, Observation, evaluate
 from gsvm_gpu.pipeline.rules import EarlierPeriod
 from gsvm_gpu.progress import note, stage
-from gsvm_gpu.validation._maps import count_cells
 from gsvm_gpu.validation.agreement import (
     Agreement,
     ChangeAgreement,
@@ -57,11 +57,8 @@ class _ClassMap:
 
     def __init__(self, path: File, grid: Grid, backend: Backend, mask: Array) -> None:
         layer = _read(path, grid)
-        self.path, self.values, self.nodata = (
-            Path(path),
-            backend.asarray(layer.values),
-            layer.nodata,
-        )
+        self.path, self.nodata = Path(path), layer.nodata
+        self.values = backend.asarray(layer.values)
         self.valid = backend.asarray(layer.valid) & mask
         try:
             self.codes = list(count_classes(self.values, self.valid))
@@ -78,16 +75,16 @@ class _ClassMap:
         counts = count_classes(self.values, city & self.valid)
         return next((c for c, n in counts.items() if n > _NEARLY_ALL * sum(counts.values())), None)
 
-    def require(self, codes: Sequence[int], option: str) -> None:
+    def check_has(self, codes: Sequence[int], option: str) -> None:
         if not set(codes) & set(self.codes):
             raise InputError(
-                f"{self.path} has no urban cell: the urban codes are {list_codes(list(codes))}, "
+                f"{self.path} has no urban cell: the urban codes are {list_codes(codes)}, "
                 f"and the map has {list_codes(self.codes)}. Give the right code with {option}."
             )
 
     def land(self, urban: Sequence[int]) -> Array:
         """The urban cells of an observed map."""
-        self.require(urban, "--urban")
+        self.check_has(urban, "--urban")
         if set(self.codes) <= set(urban) and self.nodata is not None:
             raise InputError(
                 f"{self.path} has no open land: every cell with data is urban. Its nodata value is "
@@ -141,21 +138,21 @@ def validate(
         before = _ClassMap(start, grid, backend, inside)
         after = _ClassMap(observed, grid, backend, before.valid)
         scored = after.valid
-        made = _ClassMap(simulated, grid, backend, scored)
+        result = _ClassMap(simulated, grid, backend, scored)
         start_urban, end_urban = before.land(urban), after.land(urban)
         if (code := after.code_over(start_urban)) not in (None, *urban):
             raise InputError(
                 f"{observed} has code {code} on nearly all the urban land of {start}; expected "
-                f"{list_codes(list(urban))}. Give both maps the same codes, and check their order."
+                f"{list_codes(urban)}. Give both maps the same codes, and check their order."
             )
-        codes = tuple(simulated_urban) or _urban_codes(made, start_urban, urban)
-        made.require(codes, "--simulated-urban")
+        codes = tuple(simulated_urban) or _urban_codes(result, start_urban, urban)
+        result.check_has(codes, "--simulated-urban")
         past = None
         if earlier:
             first = _ClassMap(earlier, grid, backend, before.valid)
             past = EarlierPeriod(first.land(urban), start_urban, first.valid)
         candidate = Candidate(
-            _as_forecast(made, codes, start_urban & scored, scored),
+            _as_forecast(result, codes, start_urban & scored, scored),
             backend.asarray(_surface(suitability, grid)) if suitability else None,
             backend.asarray(_surface(probability, grid, shares=True)) if probability else None,
         )
@@ -164,49 +161,49 @@ def validate(
         seen = Observation(start_urban, end_urban, scored, past, grid.cell_size)
         scores = evaluate(seen, {"simulated": candidate}, seed=seed).scores("simulated")
         land_codes = {*before.codes, *after.codes}
-        if set(codes) != set(urban) or not len(made.codes) > 2 or {*made.codes} - land_codes:
+        if set(codes) != set(urban) or len(result.codes) <= 2 or {*result.codes} - land_codes:
             return Validation(scores, codes, None, None)
         counts = cross_table(
             start=before.values,
             observed=after.values,
-            simulated=backend.xp.where(made.valid, made.values, before.values),
+            simulated=backend.xp.where(result.valid, result.values, before.values),
             where=scored,
         ).counts
         classes = agreement_from_counts(counts.sum(axis=0))
         return Validation(scores, codes, classes, change_agreement_from_counts(counts))
 
 
-def _urban_codes(made: _ClassMap, start_urban: Array, urban: tuple[int, ...]) -> tuple[int, ...]:
+def _urban_codes(result: _ClassMap, start_urban: Array, urban: tuple[int, ...]) -> tuple[int, ...]:
     """The land maps' codes, or 1 on a map of 0 and 1 whose 1 covers the old city."""
-    code = made.code_over(start_urban)
-    if code == 1 and set(made.codes) <= {0, 1}:
+    code = result.code_over(start_urban)
+    if code == 1 and set(result.codes) <= {0, 1}:
         if urban != (1,):
-            note(f"{made.path.name} holds only 0 and 1, so 1 is read as urban.")
+            note(f"{result.path.name} holds only 0 and 1, so 1 is read as urban.")
         return (1,)
     if code not in (None, *urban):
         raise InputError(
-            f"{made.path} has code {code} on nearly all the land that was urban at the start; "
-            f"expected {list_codes(list(urban))}. Its codes are {list_codes(made.codes)}. Say "
+            f"{result.path} has code {code} on nearly all the land that was urban at the start; "
+            f"expected {list_codes(urban)}. Its codes are {list_codes(result.codes)}. Say "
             f"which of them mean urban with --simulated-urban."
         )
     return urban
 
 
 def _as_forecast(
-    made: _ClassMap, codes: tuple[int, ...], start_urban: Array, scored: Array
+    result: _ClassMap, codes: tuple[int, ...], start_urban: Array, scored: Array
 ) -> Array:
-    forecast, gaps = made.marks(codes), scored & ~made.valid
+    forecast, gaps = result.marks(codes), scored & ~result.valid
     if gaps.any():
         forecast |= start_urban & gaps
         note(
-            f"{made.path.name} has no data on {count_cells(gaps):,} scored cells; they count "
+            f"{result.path.name} has no data on {count_cells(gaps):,} scored cells; they count "
             f"as unchanged. Use --mask to score a smaller area."
         )
     if not (forecast & start_urban).any():
-        note(f"{made.path.name} marks new urban land only, so the start map's is added to it.")
+        note(f"{result.path.name} marks new urban land only, so the start map's is added to it.")
         return forecast | start_urban
     if lost := count_cells(start_urban & ~forecast):
-        note(f"{made.path.name} loses {lost:,} cells that were urban at the start.")
+        note(f"{result.path.name} loses {lost:,} cells that were urban at the start.")
     return forecast
 
 

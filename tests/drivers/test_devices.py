@@ -236,7 +236,6 @@ def test_long_work_is_split_into_short_launches(small_cuda, monkeypatch):
     check(small_cuda, cost_distance, features[:9], values[:9], rtol=1e-6)
     for sigma in (2, 9):
         check(small_cuda, kernel_density, values, sigma)
-    check(small_cuda, lambda grid, at: DensityLayer(grid, 1).at(at), values, np.arange(2000))
     points = 70 * noise((30, 2)), noise(30), (70, 40)
     assert_same(idw(*points, device="cuda"), idw(*points), rtol=1e-6)
     assert max(each.blocks * each.threads for each in machine.current.launches) == 1024

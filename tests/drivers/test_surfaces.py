@@ -35,7 +35,6 @@ def test_windows_and_single_cells_never_change_a_density(sigma):
     layer, whole = DensityLayer(cells, sigma), kernel_density(cells, sigma)
     for window in (np.s_[13:31], np.s_[:4, 3:590], np.s_[40:, 595:]):
         np.testing.assert_array_equal(layer.read(window), whole[window])
-    np.testing.assert_array_equal(layer.at(np.arange(whole.size)), whole.ravel())
 
 
 @pytest.mark.parametrize("sigma", [1, 3, 4, 9])

@@ -110,7 +110,7 @@ def test_folders_may_be_relative_to_the_working_folder(tmp_path, monkeypatch):
 def test_layers_hold_their_values(tmp_path, suffix):
     layers = read_layers(Scenario(write_scenario(tmp_path, suffix)))
     np.testing.assert_equal({name: getattr(layers, name) for name in LAYERS}, LAYERS)
-    assert layers.exists.all()
+    assert layers.valid.all()
 
 
 @pytest.mark.parametrize(
@@ -140,7 +140,7 @@ def test_what_nodata_means(tmp_path):
     save_tiff(folder / "town.slope.tif", np.where(row == 1, np.nan, 2.0))
     save_tiff(folder / "town.excluded.tif", np.where(row == 2, 70, -1), nodata=-1)
     layers = read_layers(scenario)
-    np.testing.assert_array_equal(layers.exists, row > 0)
+    np.testing.assert_array_equal(layers.valid, row > 0)
     np.testing.assert_array_equal(layers.urban[2002], urban[2002])
     np.testing.assert_array_equal(layers.excluded, np.select([row < 2, row == 2], [100, 70]))
     save_tiff(folder / "town.slope.tif", np.where(row == 1, -9999, 2))

@@ -159,10 +159,10 @@ def test_ramps_run_from_low_to_high_and_leave_closed_land_alone():
     urban, excluded = np.arange(6)[None] == 3, np.arange(6)[None] == 4
     parts = {"suitability": values, "probability": values * ~excluded, "excluded": excluded}
     atlas = Atlas(bare((1, 6), start_urban=urban, **parts))
-    closed = [colours.OPEN, colours.URBAN, colours.EXCLUDED]
+    closed = [colours.NON_URBAN, colours.URBAN, colours.EXCLUDED]
     for picture, low, high in (
         (atlas.suitability(), colours.COOL[0], colours.COOL[-1]),
-        (atlas.probability(), colours.OPEN, colours.WARM[-1]),
+        (atlas.probability(), colours.NON_URBAN, colours.WARM[-1]),
     ):
         expected = [list(ImageColor.getrgb(each)) for each in (low, high, *closed, high)]
         assert np.array(decoded(picture.url).convert("RGB")).tolist() == [expected]

@@ -34,12 +34,6 @@ def blur(blur: Blur, rows: slice, columns: slice, out: np.ndarray) -> None:
     _mix_rows(blur.source, blur.down, blur.across, rows.start, columns.start, out)
 
 
-def blur_at(blur: Blur, cells: np.ndarray) -> np.ndarray:
-    out = np.empty(len(cells), np.float32)
-    for_spans(_blur_cells, len(cells), blur.source, blur.down, blur.across, cells, out)
-    return out
-
-
 @compiled
 def _transpose(source: np.ndarray, out: np.ndarray) -> None:
     height, width = source.shape
@@ -52,12 +46,7 @@ def _transpose(source: np.ndarray, out: np.ndarray) -> None:
 
 @compiled
 def _mix_rows(
-    source: np.ndarray,
-    taps: Taps,
-    across: np.ndarray,
-    top: int,
-    left: int,
-    out: np.ndarray,
+    source: np.ndarray, taps: Taps, across: np.ndarray, top: int, left: int, out: np.ndarray
 ) -> None:
     """Fill `out` with the window of a blur whose corner is at `top`, `left`."""
     (height, width), radius = out.shape, len(across) // 2
@@ -72,26 +61,6 @@ def _mix_rows(
                 _smooth_line(mixed, across, count, out, row * width + start)
             else:
                 _mix_row(source, taps, top + row, west, count, out, row * width + start)
-
-
-@compiled
-def _blur_cells(
-    start: int,
-    stop: int,
-    source: np.ndarray,
-    taps: Taps,
-    across: np.ndarray,
-    cells: np.ndarray,
-    out: np.ndarray,
-) -> None:
-    width, radius = source.shape[1], len(across) // 2
-    mixed = np.empty(len(across), np.float32)
-    for index in range(start, stop):
-        row, column = divmod(cells[index], width)
-        west, east = max(column - radius, 0), min(column + radius + 1, width)
-        mixed[:] = 0
-        _mix_row(source, taps, row, west, east - west, mixed, west - column + radius)
-        _smooth_line(mixed, across, 1, out, index)
 
 
 @inlined

@@ -2,33 +2,19 @@
 
 import numpy as np
 
-from gsvm_gpu.backends.cpu.blurs import blur, blur_at, resample
+from gsvm_gpu.backends.cpu.blurs import blur, resample
 from gsvm_gpu.backends.cpu.compiling import compiled
 from gsvm_gpu.backends.cpu.distances import distances, fill_gaps
 from gsvm_gpu.backends.cpu.interpolation import weigh_points
 from gsvm_gpu.backends.cpu.travel import travel_costs
 
-__all__ = ["blur", "blur_at", "distances", "fill_gaps", "resample", "travel_costs", "weigh_points"]
+__all__ = ["blur", "distances", "fill_gaps", "resample", "travel_costs", "weigh_points"]
 
 _RESIDENT_BYTES = 16 << 20
 
 
 def resident_bytes() -> int:
     return _RESIDENT_BYTES
-
-
-@compiled
-def add_ratio(
-    total: np.ndarray,
-    weight: float,
-    above: np.ndarray,
-    below: np.ndarray,
-    priors: tuple[float, float],
-) -> None:
-    share, more_above, more_below = np.float32(weight), np.float32(priors[0]), np.float32(priors[1])
-    total, above, below = total.reshape(-1), above.reshape(-1), below.reshape(-1)
-    for cell in range(len(total)):
-        total[cell] += share * (above[cell] + more_above) / (below[cell] + more_below)
 
 
 @compiled

@@ -71,7 +71,10 @@ class _Parcels(NamedTuple):
 
 
 def _workspace(world: MooreWorld, steps: int) -> _Workspace:
-    scores, segments = np.empty(world.open_cells + LANES, np.float32), len(world.state) // SEGMENT
+    scores, segments = (
+        np.empty(world.developable_cells + LANES, np.float32),
+        len(world.state) // SEGMENT,
+    )
     return _Workspace(
         state=simd.aligned_zeros(len(world.state), np.uint8),
         peaks=simd.aligned_zeros(segments + LANES, np.float32),
@@ -86,7 +89,7 @@ def _workspace(world: MooreWorld, steps: int) -> _Workspace:
 
 def grow(world: MooreWorld, quotas: NDArray[np.int64], first_run: int) -> Growth:
     runs, steps, _ = quotas.shape
-    most = min(int(quotas.sum(axis=(1, 2)).max(initial=0)), world.open_cells)
+    most = min(int(quotas.sum(axis=(1, 2)).max(initial=0)), world.developable_cells)
     growth = Growth(np.empty((runs, most + LANES), np.uint32), np.empty((runs, steps), np.int64))
     if not growth.ends.size:
         return growth

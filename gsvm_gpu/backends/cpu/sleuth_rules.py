@@ -137,8 +137,8 @@ def _tally(world: World, scratch: Scratch, output: Output, position: int, rule: 
 def _attempt(
     world: World, scratch: Scratch, output: Output, position: int, draw: int, rule: int
 ) -> int:
-    lucky = signed(draw) >> 3 < _chance(world, scratch, position)
-    won = signed(lucky) & ~bit_at(scratch.now, position)
+    succeeds = signed(draw) >> 3 < _chance(world, scratch, position)
+    won = signed(succeeds) & ~bit_at(scratch.now, position)
     scratch.now[unsigned(position >> 6)] |= won << (position & 63)
     if len(scratch.listed) and won:
         _tally(world, scratch, output, position, rule)

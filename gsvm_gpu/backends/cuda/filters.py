@@ -114,7 +114,7 @@ def resample(values: Array, down: Taps, across: Taps, back: Taps) -> Array:
     cp = runtime.cupy()
     for taps, transpose in ((down, True), (across, False), (back, True)):
         mixed = cp.empty((taps.lines, values.shape[1]), np.float32)
-        _run_blur("mix_rows", values, taps, 0, 0, mixed.shape[1], mixed)
+        _mix_rows(values, taps, 0, 0, mixed)
         values = cp.ascontiguousarray(mixed.T) if transpose else mixed
     return values
 
@@ -123,32 +123,19 @@ def blur(blur: Blur, rows: slice, columns: slice, out: Array) -> None:
     radius = len(blur.across) // 2
     west, east = max(columns.start - radius, 0), min(columns.stop + radius, blur.source.shape[1])
     mixed = runtime.cupy().empty((len(out), east - west), np.float32) if radius else out
-    _run_blur("mix_rows", blur.source, blur.down, rows.start, west, east - west, mixed)
+    _mix_rows(blur.source, blur.down, rows.start, west, mixed)
     if radius:
         window = east - west, columns.start - west, out.shape[1]
         _run(_blur_kernel("smooth_rows", mixed), out.size, mixed, blur.across, radius, *window, out)
-
-
-def blur_at(blur: Blur, cells: Array) -> Array:
-    out = runtime.cupy().empty(len(cells), np.float32)
-    _run_blur("blur_cells", blur.source, blur.down, blur.across, len(blur.across) // 2, cells, out)
-    return out
 
 
 def _blur_kernel(name: str, source: Array) -> Any:
     return BLURS.kernel(name, given="u8" if source.dtype == np.uint8 else "float")
 
 
-def _run_blur(name: str, source: Array, taps: Taps, *arguments: Any) -> None:
-    """Run a thread for each cell of the last argument."""
+def _mix_rows(source: Array, taps: Taps, top: int, left: int, out: Array) -> None:
     rows = source, *source.shape, taps.first, taps.step, *taps.weights.shape, taps.weights
-    _run(_blur_kernel(name, source), arguments[-1].size, *rows, *arguments)
-
-
-def add_ratio(
-    total: Array, weight: float, above: Array, below: Array, priors: tuple[float, float]
-) -> None:
-    total += (above + np.float32(priors[0])) * np.float32(weight) / (below + np.float32(priors[1]))
+    _run(_blur_kernel("mix_rows", source), out.size, *rows, top, left, out.shape[1], out)
 
 
 def weigh_points(

@@ -50,7 +50,7 @@ def _blocks_that_fill_the_gpu() -> int:
 
 def grow(world: MooreWorld, quotas: NDArray[np.int64], first_run: int) -> Growth:
     cp, (runs, steps, zones) = runtime.cupy(), quotas.shape
-    most = min(int(quotas.sum(axis=(1, 2)).max(initial=0)), world.open_cells)
+    most = min(int(quotas.sum(axis=(1, 2)).max(initial=0)), world.developable_cells)
     growth = Growth(cp.empty((runs, most), np.uint32), cp.empty((runs, steps), np.int64))
     if not growth.ends.size:
         return growth
@@ -60,13 +60,13 @@ def grow(world: MooreWorld, quotas: NDArray[np.int64], first_run: int) -> Growth
     launch(_kernel("find_peaks"), blocks_a_grid, _THREADS, *start)
 
     # A team of blocks makes one run at a time, and the teams share the work evenly.
-    team_bytes = segments * (SEGMENT + 4) + 8 * world.open_cells + 4 * _PROGRESS_WORDS
+    team_bytes = segments * (SEGMENT + 4) + 8 * world.developable_cells + 4 * _PROGRESS_WORDS
     blocks = _blocks_that_fill_the_gpu()
     most_teams = max(1, min(blocks, device.free_bytes() // 2 // team_bytes))
     teams = blocks_for(runs, blocks_for(runs, most_teams))
     blocks = teams * min(blocks // teams, blocks_a_grid)
     teams_done = cp.zeros(1, np.uint32)
-    sizes = world.rows, world.columns, segments, steps, zones, world.parcel, world.open_cells
+    sizes = world.rows, world.columns, segments, steps, zones, world.parcel, world.developable_cells
     arguments = (
         *map(np.uint32, sizes),
         *(np.uint64(world.seed), world.state, peaks, world.surfaces, weights, world.noise),
@@ -75,7 +75,7 @@ def grow(world: MooreWorld, quotas: NDArray[np.int64], first_run: int) -> Growth
         cp.zeros((teams, _PROGRESS_WORDS), np.uint32),
         cp.empty((teams, len(world.state)), np.uint8),
         cp.empty((teams, segments), np.float32),
-        cp.empty((teams, 2, world.open_cells), np.uint32),
+        cp.empty((teams, 2, world.developable_cells), np.uint32),
         *(device.receive(quotas), growth.cells, np.int64(most), growth.ends, teams_done),
     )
     advance, burst = _kernel("advance"), _LAUNCHES_PER_STEP * steps

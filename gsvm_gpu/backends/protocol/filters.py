@@ -67,14 +67,6 @@ class FilterPrimitives(Protocol):
     def blur(self, blur: Blur, rows: slice, columns: slice, out: Array) -> None:
         """Write a window to float32 `out`. Both slices have a start and a stop on the grid."""
 
-    def blur_at(self, blur: Blur, cells: Array) -> Array:
-        """The same values as `blur` gives, at int64 flat indices."""
-
-    def add_ratio(
-        self, total: Array, weight: float, above: Array, below: Array, priors: tuple[float, float]
-    ) -> None:
-        """total += weight * (above + priors[0]) / (below + priors[1]), all in float32."""
-
     def weigh_points(
         self,
         points: Array,

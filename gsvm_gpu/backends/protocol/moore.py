@@ -1,8 +1,9 @@
 """Advancing the Moore-24 automaton.
 
-An open cell scores (P * neighbourhood_weight[urban neighbours]) * noise[draw >> 20] in float32,
-where `draw` is the first Philox word for the counter (cell, step, run, attempt). The highest scores
-above 0 develop. Ties go to the higher second word (with its lowest bit set), then the higher cell.
+A developable cell scores (P * neighbourhood_weight[urban neighbours]) * noise[draw >> 20] in
+float32, where `draw` is the first Philox word for the counter (cell, step, run, attempt). The
+highest scores above 0 develop. Ties go to the higher second word (with its lowest bit set), then
+the higher cell.
 
 With parcels, `draw` is instead (first word) + (run mod FAMILY) GOLDEN_STEP, for the counter
 (parcel's row, parcel's column, family, 2^32 - 1), where family = run // FAMILY. Parcels are squares
@@ -48,7 +49,7 @@ class MooreWorld(NamedTuple):
     """float32 (2^NOISE_BITS,), rising."""
     parcel: int
     """The side of a parcel, in cells; 0 for none."""
-    open_cells: int
+    developable_cells: int
     seed: int
 
 

@@ -14,7 +14,7 @@ Every draw is a word of `philox(seed, item, stream, year index, run)`, whatever 
 | SETTLING | trip | three attempts on neighbours |
 | WALK, and the next two | trip | ten steps a word, three bits a step |
 
-An attempt takes its direction from the low 3 bits of its word, and its luck from the other 29.
+An attempt takes its direction from the low 3 bits of its word, and its chance from the other 29.
 """
 
 from collections.abc import Sequence

@@ -33,7 +33,7 @@ class ScenarioLayers:
     roads: dict[int, NDArray[Any]]
     slope: NDArray[Any]
     excluded: NDArray[Any]
-    exists: NDArray[np.bool_]
+    valid: NDArray[np.bool_]
     background: NDArray[Any] | None
     files: list[Path]
 
@@ -51,7 +51,7 @@ def read_layers(scenario: Scenario) -> ScenarioLayers:
     files = {line: scenario.file(line) for line in lines}
     grid = _common_grid(files)
     check_memory(scenario.path, grid, CALIBRATING + _EACH_ROAD_LAYER * len(roads))
-    exists, closed = np.ones(grid.shape, bool), np.zeros(grid.shape, bool)
+    valid, closed = np.ones(grid.shape, bool), np.zeros(grid.shape, bool)
 
     def read(line: Line) -> NDArray[Any]:
         with _naming(line):
@@ -59,7 +59,7 @@ def read_layers(scenario: Scenario) -> ScenarioLayers:
         if gaps is not None and gaps.any():
             note(f"{files[line].name}: {np.count_nonzero(gaps):,} cells without data stay unbuilt.")
             if line.key == "URBAN_DATA":
-                exists[gaps] = False
+                valid[gaps] = False
             closed[gaps] = True
         if line.key == "URBAN_DATA" and not values.any():
             raise line.fault(f"{files[line]} has no urban cell; expected some that are not 0.")
@@ -73,7 +73,7 @@ def read_layers(scenario: Scenario) -> ScenarioLayers:
         roads={year: read(line) for year, line in roads.items()},
         slope=slopes,
         excluded=np.where(closed, 100, exclusion),
-        exists=exists,
+        valid=valid,
         background=read(backgrounds[0]) if backgrounds else None,
         files=[scenario.path, *files.values()],
     )

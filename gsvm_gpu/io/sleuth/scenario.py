@@ -101,7 +101,7 @@ class Line:
 
 
 class Scenario:
-    """A setting is checked when it is asked for, so a mode needs only its own keys."""
+    """A setting is checked when it is read, so a mode needs only its own keys."""
 
     def __init__(self, path: Path) -> None:
         self.path = path

@@ -72,14 +72,10 @@ def _unknown_key(place: Sequence[str | int], schema: type[BaseModel]) -> str:
         tables = [table for field in fields for table in _tables(field.annotation)] or tables
     valid = [name for table in tables for name in table.model_fields]
     name = str(place[-1]).lower()
-    if name not in valid:
+    if not difflib.get_close_matches(name, valid, n=1, cutoff=0.8):
         for home, field in schema.model_fields.items():
-            table = field.annotation
-            if isinstance(table, type) and issubclass(table, BaseModel):  # noqa: SIM102
-                if name in table.model_fields and not difflib.get_close_matches(
-                    name, valid, 1, 0.8
-                ):
-                    return f"unknown key; it belongs under [{home}]"
+            if name in getattr(field.annotation, "model_fields", ()):
+                return f"unknown key; it belongs under [{home}]"
     if not valid:
         return "unknown key; this table takes none"
     nearest = difflib.get_close_matches(name, valid, n=1, cutoff=0)[0]

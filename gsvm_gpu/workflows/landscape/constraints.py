@@ -9,7 +9,7 @@ from gsvm_gpu.drivers.classes import has_code
 from gsvm_gpu.drivers.distance import buffer
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.grids.grid import Grid
-from gsvm_gpu.grids.land import Areas, count
+from gsvm_gpu.grids.land import Areas, count_cells
 from gsvm_gpu.io.layers import read_areas, read_chosen, read_layer
 from gsvm_gpu.io.study import LayerSpec
 from gsvm_gpu.io.study.drivers import ExclusionSpec, IncentiveSpec
@@ -42,7 +42,7 @@ def read_exclusions(
             cells = has_code(start.classes.read(slice(None)), codes) & valid
         if spec.buffer:
             cells = buffer(cells, spec.buffer, grid.cell_size)
-        share = count(cells & valid) / count(valid)
+        share = count_cells(cells & valid) / count_cells(valid)
         if not share:
             note(f"exclude.{name} excludes no cell. Check its values.")
         elif share > 0.5 and layer and not layer.values and not layer.is_vector:

@@ -18,7 +18,7 @@ from gsvm_gpu.grids.demand import (
     spread,
     trend,
 )
-from gsvm_gpu.grids.land import count
+from gsvm_gpu.grids.land import count_cells
 from gsvm_gpu.io.study.simulate import DemandSpec, SimulateSettings
 from gsvm_gpu.io.tables import list_codes, match_key, read_series
 from gsvm_gpu.pipeline.region import Region
@@ -64,7 +64,7 @@ class DemandResolver:
 
     def _count(self, cells: Array) -> np.ndarray:
         if not (zones := self.region.zones if self.per_zone else None):
-            return np.array([count(cells)])
+            return np.array([count_cells(cells)])
         counts = count_classes(zones.index, cells)
         return np.array([counts.get(number + 1, 0) for number in range(len(zones.names))])
 

@@ -9,7 +9,7 @@ from gsvm_gpu.drivers.stack import DriverStack
 from gsvm_gpu.drivers.transforms import TRANSFORMS
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.grids.grid import Grid
-from gsvm_gpu.grids.land import LandState, count
+from gsvm_gpu.grids.land import LandState, count_cells
 from gsvm_gpu.grids.layer import Dummy, Layer
 from gsvm_gpu.io.scratch import spill_to_disk
 from gsvm_gpu.io.study import LayerSpec, Study
@@ -90,7 +90,7 @@ def stack_drivers(
         if not driver.filled:
             continue
         gaps = backend.xp.flatnonzero(driver.filled.read(slice(None)) & state.valid)
-        if gaps.size == count(state.valid):
+        if gaps.size == count_cells(state.valid):
             raise InputError(
                 f"The driver {name} has no data on any cell of {state.source}. Check its extent "
                 "and nodata value."

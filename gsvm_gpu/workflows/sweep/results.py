@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gsvm_gpu.grids.land import count
+from gsvm_gpu.grids.land import count_cells
 from gsvm_gpu.growth.amounts import Amounts
 from gsvm_gpu.growth.ensemble import GREW, STAYED, Reference, entropy
 from gsvm_gpu.io.results import write_csv, write_json
@@ -39,14 +39,14 @@ def conclusion(
     demand = forecast.demand and forecast.demand.total
     if forecast.demand and forecast.placed < forecast.demand.total:
         note("Land ran out in some settings: compare `placed` with `demand` in settings.csv.")
-    observed = [count(truth == each) for each in (GREW, STAYED)]
+    observed = [count_cells(truth == each) for each in (GREW, STAYED)]
     summary = {
         "runs": ensemble.runs,
         "demand": demand,
         "placed": forecast.placed,
         "standard_error": _rounded(ensemble.standard_error()),
         "observed": observed if period[1] in land.years else None,
-        "outcome": [count(truth[forecast.new.cells] == each) for each in range(3)],
+        "outcome": [count_cells(truth[forecast.new.cells] == each) for each in range(3)],
         "is_forecast": forecast.is_forecast,
         "zones": land.zones.names if land.zones else (),
         "ground": repr((land.grid.shape, land.grid.transform, land.study.land, period)),
