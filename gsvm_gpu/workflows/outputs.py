@@ -22,7 +22,7 @@ Maps = dict[str, Callable[[], Array]]
 """How to make each map, by the name of its file without .tif. Writing changes what is made."""
 
 REPORTED_MAPS = ("urban", "year", "probability", "suitability")
-_NODATA = {"uint8": 255, "int16": -1, "float32": np.nan}
+_NODATA = {"bool": 255, "uint8": 255, "int16": -1, "float32": np.nan}
 
 
 def forecast_maps(forecast: Forecast, saved_runs: int = 0) -> Maps:
@@ -45,14 +45,18 @@ def write_maps(
     folder: Path, maps: Maps, valid: Array, grid: Grid, keep: tuple[str, ...] = ()
 ) -> dict[str, np.ndarray]:
     """Write each map, with nodata where it is not `valid`. Returns those in `keep`, on the host."""
-    kept, missing = {}, ~valid
+    backend, kept, missing = backend_of(valid), {}, ~valid
+    missing_on_host = backend.download_mask(missing)
 
     def write(name: str) -> None:
         values = maps[name]()
-        values = values.view(np.uint8) if values.dtype == bool else values
-        nodata = _NODATA[values.dtype.name]
-        backend_of(values).xp.copyto(values, values.dtype.type(nodata), where=missing)
-        values, path = to_host(values), folder / f"{name}.tif"
+        nodata, path = _NODATA[values.dtype.name], folder / f"{name}.tif"
+        if values.dtype == bool:  # As bits, it takes an eighth of the transfer.
+            values = backend.download_mask(values).view(np.uint8)
+            np.copyto(values, nodata, where=missing_on_host)
+        else:
+            backend.xp.copyto(values, values.dtype.type(nodata), where=missing)
+            values = to_host(values)
         path.parent.mkdir(exist_ok=True)
         write_raster(path, values, grid, nodata=nodata)
         if name in keep:

@@ -105,4 +105,4 @@ def test_only_the_maps_and_a_fixed_amount_come_back(tmp_path, quick_emulator):
         map_bytes = sum(read(path).data.nbytes for path in result.out.glob("*.tif"))
         moved.append((transfers["to_host"], map_bytes))
     more_moved, more_maps = np.diff(moved, axis=0)[0]
-    assert more_maps <= more_moved < 1.1 * more_maps
+    assert 0.9 * more_maps < more_moved < 1.05 * more_maps
