@@ -8,6 +8,7 @@ import numpy as np
 from gsvm_gpu.backends import Array, backend_of, to_host
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.grids.checks import as_grid, as_mask
+from gsvm_gpu.grids.land import count_cells
 from gsvm_gpu.grids.layer import equals_code, map_strips, strips
 
 MAX_CLASSES = 65_535
@@ -21,7 +22,7 @@ def count_classes(values: Array, where: Array) -> dict[int, int]:
     backend, values = backend_of(values, where), as_grid(values, "values")
     values, where = map(backend.asarray, (values, as_mask(where, "where", values.shape)))
     counts: Counter[int] = Counter()
-    for rows in strips(values.shape, backend.window_cells(1 << 20)):
+    for rows in strips(values.shape, backend.window_cells(1 << 18)):
         codes, tally = _count_strip(values[rows].ravel(), where[rows].ravel())
         counts.update(dict(zip(map(int, codes), map(int, tally), strict=True)))
         if len(counts) > MAX_CLASSES:
@@ -32,7 +33,10 @@ def count_classes(values: Array, where: Array) -> dict[int, int]:
 def _count_strip(values: Array, where: Array) -> tuple[np.ndarray, np.ndarray]:
     backend = backend_of(values)
     if values.itemsize == 1:
-        tally = to_host(backend.filters.count_bytes(values.view(np.uint8), where))
+        counts = backend.xp.zeros(256, np.int64)
+        backend.measures.add_counts(counts, (values.view(np.uint8) * where).astype(np.uint32))
+        tally = to_host(counts)
+        tally[0] -= where.size - count_cells(where)  # The cells left out were counted as 0.
         return np.flatnonzero(tally).astype(np.uint8).view(values.dtype), tally[tally > 0]
     found = backend.xp.unique(values[where], return_counts=True)
     codes, tally = (to_host(each[: MAX_CLASSES + 1]) for each in found)

@@ -152,9 +152,3 @@ def weigh_points(
     lengths = runtime.cupy().diff(shortlists.starts)
     arguments = points, values, *shortlists, aspect, count, power, top, *out.shape, out
     _run(kernel, block * len(lengths), *arguments, block=block, steps=count * int(lengths.max()))
-
-
-def count_bytes(values: Array, where: Array) -> Array:
-    cp = runtime.cupy()
-    codes = cp.where(where, values.astype(np.int32), np.int32(256))
-    return cp.bincount(codes, minlength=257)[:256]

@@ -84,8 +84,5 @@ class FilterPrimitives(Protocol):
         Ties go to the earlier point. Shortlists may be reordered. Equal to within rounding.
         """
 
-    def count_bytes(self, values: Array, where: Array) -> Array:
-        """int64 (256,): how often each uint8 value occurs where `where` is true. Both are flat."""
-
     def resident_bytes(self) -> int:
         """The size of the largest layer that should stay in this device's memory between uses."""
