@@ -57,7 +57,7 @@ def test_wuhan(say, data, tmp_path):
     peer = plain_seconds(chosen)
     paper, default = seconds["paper", 1], seconds["default", 1]
     say(
-        f"Wuhan, paper preset: {paper:.1f} s | plain: {peer:.0f} s | {peer / paper:.0f}x target 25x"
+        f"Wuhan, paper preset: {paper:.1f} s | plain: {peer:.0f} s | {peer / paper:.0f}x target 90x"
     )
     with np.load(tmp_path / "out/model.npz") as model, limit_threads(1):
         vectors, drivers = model["global.support_vectors_"].shape
