@@ -34,7 +34,7 @@ def fingerprint(value: Any) -> str:
     """A digest that two values share only if a stage would give the same result for both.
 
     Settings and small host arrays count by their content, and a stage's result by the key that it
-    was computed under. Any other object, such as a large grid, equals only itself.
+    was computed under. Any other object, such as a function or a large grid, equals only itself.
     """
     digest = hashlib.sha256()
     for piece in _pieces(value):
@@ -47,8 +47,6 @@ def _pieces(value: Any) -> Iterator[str]:
         yield repr(value)
     elif id(value) in _identities:
         yield _identities[id(value)]
-    elif isinstance(value, type | FunctionType) and "<" not in value.__qualname__:
-        yield f"{value.__module__}.{value.__qualname__}"
     elif _is_small_array(value):
         yield f"{value.dtype}{value.shape}{hashlib.sha256(value.tobytes()).hexdigest()}"
     elif (members := _members(value)) is not None:
@@ -88,7 +86,7 @@ def _array_sizes(value: Any, found: dict[int, int]) -> dict[int, int]:
     """The bytes of each array that a value holds, by the array's identity."""
     skipped = (*_PLAIN, type, FunctionType, ModuleType, Store)
     if id(value) not in found and not isinstance(value, skipped):
-        found[id(value)] = value.nbytes if hasattr(type(value), "dtype") else 0
+        found[id(value)] = value.nbytes if hasattr(type(value), "nbytes") else 0
         inner = value if isinstance(value, dict) else getattr(value, "__dict__", {})
         for member in value if isinstance(value, tuple | list) else list(inner.values()):
             _array_sizes(member, found)

@@ -10,7 +10,7 @@ from gsvm_gpu.errors import InputError
 from gsvm_gpu.io.companions import data_files
 from gsvm_gpu.io.results import write_csv, write_json
 from gsvm_gpu.io.staging import staged
-from gsvm_gpu.io.study import load_study
+from gsvm_gpu.io.study import Study, load_study
 from gsvm_gpu.pipeline.comparison import Entry, make_entry, score_entries
 from gsvm_gpu.pipeline.settings.model import Kind
 from gsvm_gpu.pipeline.store import Store
@@ -74,9 +74,10 @@ def compare(
         )
     if base.simulate.demand is None:
         changes["simulate.demand"] = "observed"
-    wanted = models if isinstance(models, Mapping) else {name: name for name in models or NAMED}
+    models = models or list(NAMED)
+    wanted = models if isinstance(models, Mapping) else {name: name for name in models}
     meanings = {name: _meaning(name, what) for name, what in wanted.items()}
-    studies = {name: load_study(study, changes | keys) for name, (keys, _) in meanings.items()}
+    studies = {name: _variant(base, changes, keys) for name, (keys, _) in meanings.items()}
 
     with execution_context(device, threads, scheduler) as (backend, log):
         store, entries = Store(), dict[str, Entry]()
@@ -117,6 +118,11 @@ def compare(
     return CompareResult(Path(out), page.rows(), tables)
 
 
+def _variant(base: Study, changes: Mapping[str, Any], keys: dict[str, Any]) -> Study:
+    """An entry's `keys` come last, so that none is undone by its own whole [model] table."""
+    return load_study(base.path, {key: v for key, v in changes.items() if key not in keys} | keys)
+
+
 def _sharing_order(named: tuple[str, Landscape]) -> tuple[str, bool]:
     """Brings together the entries that may share an SVM's surfaces. It changes no result."""
     model = named[1].settings.model
@@ -128,6 +134,12 @@ def _meaning(name: str, what: Any) -> tuple[dict[str, Any], Any]:
     if name in (NO_CHANGE, NEAREST_URBAN, PAST_GROWTH):
         raise InputError(f"{name!r} is the name of a rule that is always scored. Choose another.")
     if hasattr(what, "fit"):
+        gives_scores = hasattr(what, "predict_proba") or hasattr(what, "decision_function")
+        if isinstance(what, type) or not hasattr(what, "get_params") or not gives_scores:
+            raise InputError(
+                f"{name} is {what!r}; expected a scikit-learn classifier with predict_proba or "
+                "decision_function, such as LogisticRegression()."
+            )
         return dict(_MOORE), what
     keys = dict(what) if isinstance(what, Mapping) else {}
     for part in [] if isinstance(what, Mapping) else str(what).split("+"):

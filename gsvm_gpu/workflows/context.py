@@ -28,7 +28,10 @@ def study_overrides(
     seed: int | None, runs: int | None, overrides: Mapping[str, Any] | None
 ) -> dict[str, Any]:
     """A command's options, by the dotted keys of the study that they replace."""
-    return {"simulate.seed": seed, "simulate.runs": runs, **(overrides or {})}
+    changes = dict(overrides or {})
+    changes.setdefault("simulate.seed", seed)  # Last, or a whole table would undo it.
+    changes.setdefault("simulate.runs", runs)
+    return changes
 
 
 def study_paths(studies: str | Path | Sequence[str | Path]) -> list[Path]:

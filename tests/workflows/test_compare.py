@@ -5,14 +5,20 @@ from itertools import product
 
 import pytest
 from sklearn.ensemble import RandomForestClassifier
+from sklearn.linear_model import LinearRegression
 from sklearn.metrics import roc_auc_score
-from sklearn.svm import LinearSVC
+from sklearn.metrics.pairwise import rbf_kernel
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import KBinsDiscretizer
+from sklearn.svm import SVC, LinearSVC
 
 from gsvm_gpu import GlobalSVM, LocalSVM, compare, hindcast, run
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.workflows.demo_landscape import Cover
 from tests.small_city import QUICK, read, read_json, rewrite, small_city
 from tests.sweeps import GRID_SEARCH, SLEUTH
+
+ONE_ALPHA = {"model.alpha": 2}
 
 
 @pytest.fixture
@@ -127,6 +133,28 @@ def test_a_fitted_attribute_is_not_taken_for_a_setting(study, tmp_path):
     assert merits["True"] == merits["False"] > 0.1
 
 
+def test_each_classifier_scores_as_it_does_alone(study, tmp_path):
+    def with_width(gamma):
+        return SVC(kernel=wraps(rbf_kernel)(lambda X, Y: rbf_kernel(X, Y, gamma=gamma)))
+
+    def areas(models):
+        rows = compare(study, tmp_path, models, device="cpu", overrides=QUICK | ONE_ALPHA).scores
+        return {row["model"]: row["auc"] for row in rows}
+
+    sparse = make_pipeline(KBinsDiscretizer(3, strategy="uniform"), SVC())
+    found = areas({"sparse": sparse, "wide": with_width(0.1), "narrow": with_width(30)})
+    assert found["narrow"] == areas({"narrow": with_width(30)})["narrow"] != found["wide"]
+    assert found["sparse"] > 0.7
+
+
+def test_an_entry_has_its_own_kind_whatever_the_options_say(study, tmp_path):
+    plain, other = (
+        compare(study, tmp_path, ["paper+logistic"], device="cpu", overrides=QUICK | kind).scores
+        for kind in ({}, {"model.kind": "forest"})
+    )
+    assert plain == other
+
+
 def test_the_parts_of_a_blend_are_fitted_and_mapped_once(study, tmp_path, monkeypatch):
     calls = []
 
@@ -155,6 +183,8 @@ def test_the_parts_of_a_blend_are_fitted_and_mapped_once(study, tmp_path, monkey
         (["forrest"], {}, "No model is called 'forrest'"),
         ({"past_growth": "forest"}, {}, "name of a rule"),
         ({"a": {"drivers.slope": "park.tif"}}, {}, "share their inputs"),
+        ({"a": LinearRegression()}, {}, "expected a scikit-learn classifier"),
+        ({"a": LinearSVC}, {}, "expected a scikit-learn classifier"),
         ([], {"simulate.period": [2024, 2030], "simulate.demand": 5}, "no land map of 2030"),
     ],
 )
@@ -173,6 +203,12 @@ def test_a_hindcast_is_a_run_for_each_period_and_seed(study, tmp_path):
     alone = run(study, tmp_path / "one", device="cpu", seed=1, overrides=QUICK | periods).metrics
     assert float(rows[1]["figure_of_merit"]) == alone["figure_of_merit"]
     assert result.ratio == pytest.approx((result.summary[0][-1] + result.summary[1][-1]) / 2)
+
+
+def test_a_whole_table_does_not_undo_the_seeds(study, tmp_path):
+    table = {"simulate": {"period": [2016, 2024], "demand": 5}, "model.kind": "logistic"}
+    options = {"seeds": 2, "seed": 4, "device": "cpu", "overrides": table | QUICK | ONE_ALPHA}
+    assert [each.seed for each in hindcast(study, tmp_path, **options).forecasts] == [4, 5, 4, 5]
 
 
 def test_a_hindcast_needs_three_maps(study, tmp_path):

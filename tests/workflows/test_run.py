@@ -18,7 +18,7 @@ from gsvm_gpu.workflows.demo_landscape import Cover
 from gsvm_gpu.workflows.landscape import Landscape
 from tests.cities import study_file
 from tests.small_city import QUICK, contents, read, read_json, rewrite, small_city
-from tests.sweeps import GRID_SEARCH
+from tests.sweeps import GRID_SEARCH, SLEUTH
 
 MAPS = ("urban.tif", "probability.tif", "year.tif", "suitability.tif")
 PAPER = {"model.preset": "paper"}
@@ -258,6 +258,11 @@ def test_sleuth_meets_a_demand_and_is_saved(study, variant):
     assert np.bincount(year[year > 0] - 2017).tolist() == [313, 312] * 4
     loaded = go(study, "loaded", sleuth | {"model.load": str(fitted.out / "model.npz")})
     assert same_maps(fitted, loaded) and loaded.record["chosen"]["sleuth"]["calibration"] is None
+
+
+def test_sleuth_says_that_it_has_no_stages(study):
+    keys = SLEUTH | {"sleuth.variant": "restricted", "simulate.update_every": 2}
+    assert "update_every only paces" in " ".join(go(study, overrides=keys).record["notes"])
 
 
 def test_sleuth_with_no_demand_uses_its_cut_off(study):

@@ -175,6 +175,21 @@ def test_a_fault_that_only_the_files_show_comes_before_any_fit(study, tmp_path, 
     assert not (tmp_path / "out").exists()
 
 
+def test_a_loaded_model_can_be_adjusted_but_its_fit_cannot_be_varied(study, tmp_path):
+    keys = QUICK | SLEUTH | {"model.kind": "logistic"}
+    saved = run(study, tmp_path / "saved", device="cpu", overrides=keys).out / "model.npz"
+    loading = {"model.load": str(saved)}
+    for key, values in {
+        "model.samples": [50, 60],
+        "model.preset": ["default", "paper"],
+        "sleuth.search": ["race", "grid"],
+    }.items():
+        with pytest.raises(InputError, match=f"varies {key}, which has no effect"):
+            quick_sweep(study, tmp_path / "out", {key: values}, overrides=loading)
+    result = quick_sweep(study, tmp_path / "out", {"model.alpha": [0.1, 4]}, overrides=loading)
+    assert len({row["mean_figure_of_merit"] for row in result.settings}) == 2
+
+
 def test_a_later_sweep_replaces_the_earlier_and_spares_other_files(study, tmp_path):
     quick_sweep(study, tmp_path, DEMANDS)
     (tmp_path / "setting_001/mine.txt").write_text("kept")

@@ -19,7 +19,7 @@ from gsvm_gpu.io.study import Study
 from gsvm_gpu.pipeline.model import FittedModels
 from gsvm_gpu.pipeline.settings import Settings
 from gsvm_gpu.pipeline.store import Store
-from gsvm_gpu.progress import stage
+from gsvm_gpu.progress import note, stage
 from gsvm_gpu.workflows.landscape import constraints, drivers, land_maps
 from gsvm_gpu.workflows.landscape.demand import DemandResolver
 from gsvm_gpu.workflows.landscape.derive import Sources
@@ -64,6 +64,9 @@ class Landscape:
             sleuth=study.sleuth,
             estimator=estimator,
         )
+        roads_grow = study.roads and study.roads.grow
+        if simulate.automaton == "sleuth" and simulate.update_every and not roads_grow:
+            note("With SLEUTH, update_every only paces growing roads, and this study has none.")
 
     def _read[Result](self, slot: Hashable, read: Callable[..., Result], *inputs: Any) -> Result:
         """`read(*inputs, grid, backend)`, kept until other inputs take its slot."""

@@ -18,7 +18,7 @@ from gsvm_gpu.progress import note, stage
 from gsvm_gpu.workflows import memory
 from gsvm_gpu.workflows.context import execution_context, study_overrides
 from gsvm_gpu.workflows.landscape import Landscape
-from gsvm_gpu.workflows.loading import models_to_use
+from gsvm_gpu.workflows.loading import check_variation, models_to_use
 from gsvm_gpu.workflows.record import SweepInputs, versions
 from gsvm_gpu.workflows.sweep.results import RESULTS, write_results
 from gsvm_gpu.workflows.sweep.runner import Runner
@@ -61,7 +61,8 @@ def sweep(
     `scheduler` is the address of a Dask scheduler, or a `Client`. A call that was stopped in any
     way goes on when it is made again, and ends with the same bytes.
     """
-    changes = {"sweep.precision": precision} | study_overrides(seed, runs, overrides)
+    changes = study_overrides(seed, runs, overrides)
+    changes.setdefault("sweep.precision", precision)
     out, plan = Path(out), plan_sweep(study, changes, vary)
     with execution_context(device, threads, scheduler) as (backend, log):
         inputs, store = SweepInputs(plan), Store()
@@ -79,6 +80,7 @@ def sweep(
                     lands[setting] = land = Landscape(setting.study, backend, store)
                     spare.append(_check(setting, land))
                     advance(1)
+            check_variation(lands.values())
             memory.allow_sharing(land, min(spare))
             if plan.study.simulate.save_runs:
                 note("A sweep keeps no single runs. `gsvm run` does, for any of its settings.")
