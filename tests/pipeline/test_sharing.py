@@ -1,5 +1,7 @@
 """Whatever a store has already computed, each study gets the forecast that it would get alone."""
 
+import weakref
+
 import numpy as np
 import pytest
 
@@ -77,3 +79,14 @@ def test_no_change_of_a_study_meets_stale_work(tmp_path, base, changes):
         np.testing.assert_array_equal(maps(keys, shared), alone, err_msg=str(keys))
         assert not np.array_equal(alone, plain, equal_nan=True), f"{keys} changes nothing"
     np.testing.assert_array_equal(maps({}, shared), plain)
+
+
+def test_a_store_does_not_gather_every_file_that_a_driver_has_had(tmp_path):
+    study, shared = small_city(tmp_path), Store()
+
+    def layer_from(path):
+        land = Landscape(load_study(study, {"drivers.extra": path}), store=shared)
+        return weakref.ref(land.drivers(2016).layers["extra"])
+
+    first, second = layer_from("slope.tif"), layer_from("elevation.tif")
+    assert first() is None and second() is not None

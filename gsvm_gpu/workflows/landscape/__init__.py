@@ -138,7 +138,7 @@ class Landscape:
         def prepare(name: str) -> drivers.Driver:
             spec = specs[name]
             file = spec.source(self.known_in(year))
-            slot = "driver", name, role if spec.changes else file and file.path, file and file.band
+            slot = "driver", name, role if spec.changes else file if spec.maps else None
             if spec.categorical:
                 known = spec.source(self.known_in(first)), self.land_map(first)
                 driver = self._read(slot, drivers.make_dummies, name, file, *known)
