@@ -108,7 +108,9 @@ def test_a_forked_process_can_use_threads_and_write_rasters(tmp_path):
     assert child.exitcode == 0
 
 
-def test_ctrl_c_stops_nested_work():
+def test_ctrl_c_stops_nested_work(request):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job has none.
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     done = []
 
     def step(item):
