@@ -1,7 +1,7 @@
 """Three ways to look for the best coefficients. None keeps more than a batch and its leaders."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,10 +18,14 @@ LEADERS = 10
 _STAGES = ("coarse", "fine", "final")
 _STAGE_VALUES = 5
 _STAGE_LEADERS = 3
-_RACE_ENTRANTS = (1024, 256, 256, 256)
-_RACE_RADII = (0.16, 0.08, 0.04)
+# Each round's number of sets, and their radius about the leaders as a share of the ranges.
+_LONG_RACE = ((1024, 0), (256, 0.16), (256, 0.08), (256, 0.04))
+_SHORT_RACE = ((256, 0), *[(96, 0.04)] * 6)
 _RACE_SHARES = (16, 4)
 _RACE_THINNING = 4
+_TRIAL_SETS, _TRIAL_RUNS = 32, 16
+_LOW_NOISE = 0.05
+_FEW_RUNS = 4
 
 
 @dataclass(frozen=True)
@@ -58,10 +62,11 @@ class Search:
         score: str,
         runs: int,
         seed: int,
-        on_batch: Callable[[Evaluation], None] | None,
+        on_batch: Callable[[Evaluation], None] | None = None,
     ) -> None:
         self._evaluator, self._score, self._runs, self._seed = evaluator, score, runs, seed
         self._on_batch = on_batch
+        self._has_all_scores = bool(on_batch) or score in PRODUCTS
         self.leaders: list[Leader] = []
         self.simulations = 0
 
@@ -83,22 +88,62 @@ class Search:
             spans = list(map(_narrowed, spans, limits, best.T))
 
     def race(self, ranges: Ranges) -> None:
-        """Sets get a sixteenth of the runs; the best quarter get four times that, and so on.
+        """Rounds of sets, the first spread over the ranges and the others around the leaders.
 
-        The first round's sets are spread over the ranges, and later ones lie ever closer to the
-        leaders. Both are drawn as square roots, since a step matters most in a small coefficient.
+        Sets are drawn as square roots, since a step matters most in a small coefficient. Where
+        scores have little noise, a short race on a quarter of the runs chooses the leaders.
         """
-        random = np.random.default_rng(self._seed)
-        low, high = np.sqrt(np.maximum([(each[0], each[-1]) for each in ranges], 1)).T
+        ends = np.sqrt(np.maximum([(each[0], each[-1]) for each in ranges], 1)).T
+        if not self._has_low_noise(ends):
+            self._rounds(ends, _LONG_RACE, along_ridge=False)
+            return
+        runs = max(self._runs // _RACE_THINNING, min(self._runs, _FEW_RUNS))
+        short = Search(self._evaluator, score=self._score, runs=runs, seed=self._seed)
+        short._rounds(ends, _SHORT_RACE, along_ridge=True)
+        self.simulations += short.simulations
+        sets = np.array([leader.coefficients for leader in short.leaders])
+        for batch in self._evaluator.batches(sets, self._runs):
+            self._rank(batch)
+        self._has_all_scores = True
+
+    def final_leaders(self) -> list[Leader]:
+        """The leaders with all their scores, of which the search may have needed only one."""
+        if self._has_all_scores:
+            return self.leaders
+        sets = np.array([leader.coefficients for leader in self.leaders])
+        result = self._evaluator.evaluate(sets, self._runs)
+        return [_leader(result, index) for index in range(len(sets))]
+
+    def _has_low_noise(self, ends: NDArray[np.float64]) -> bool:
+        """Whether a good set's score varies far less between runs than scores do between sets."""
+
+        def score_each_run(sets: NDArray[np.float64], runs: int) -> NDArray[np.float64]:
+            self.simulations += len(sets) * runs
+            fields = np.concatenate(self._evaluator.measure(sets, range(runs), self._score))
+            apart = self._evaluator.from_fields(sets.repeat(runs, axis=0), fields[:, None])
+            return apart.scores[self._score]
+
+        sets = np.rint(_stratified(np.random.default_rng(self._seed), ends, _TRIAL_SETS) ** 2)
+        by_set = score_each_run(sets, 1)
+        by_run = score_each_run(sets[[by_set.argmax()]], _TRIAL_RUNS)
+        return bool(by_run.std() < _LOW_NOISE * by_set.std())
+
+    def _rounds(
+        self, ends: NDArray[np.float64], rounds: Sequence[tuple[int, float]], *, along_ridge: bool
+    ) -> None:
+        random, (low, high) = np.random.default_rng(self._seed), ends
         tried: set[tuple[float, ...]] = set()
-        with stage("Calibrating", sum(_RACE_ENTRANTS)) as advance:
-            for size, radius in zip(_RACE_ENTRANTS, (0, *_RACE_RADII), strict=True):
+        with stage("Calibrating", sum(size for size, _ in rounds)) as advance:
+            for size, radius in rounds:
                 if radius:
-                    parents = np.sqrt([leader.coefficients for leader in self.leaders])
-                    roots = random.normal(np.resize(parents, (size, 5)), radius * (high - low))
+                    leaders = np.sqrt([leader.coefficients for leader in self.leaders])
+                    parents = np.resize(leaders, (size, 5))
+                    roots = random.normal(parents, radius * (high - low))
+                    if along_ridge:
+                        # Good sets lie on a narrow ridge; a step between two leaders follows it.
+                        roots += random.permutation(parents) - random.permutation(parents)
                 else:
-                    strata = random.permuted(np.tile(np.arange(size), (5, 1)), axis=1).T
-                    roots = low + (high - low) * (strata + 0.5) / size
+                    roots = _stratified(random, ends, size)
                 drawn = dict.fromkeys(map(tuple, np.rint(np.clip(roots, low, high) ** 2)))
                 untried = [each for each in drawn if each not in tried]
                 tried.update(untried)
@@ -106,15 +151,8 @@ class Search:
                     self._heats(np.array(untried))
                 advance(size)
 
-    def final_leaders(self) -> list[Leader]:
-        """The leaders with all their scores, of which the search may have needed only one."""
-        if self._on_batch or self._score in PRODUCTS:
-            return self.leaders
-        sets = np.array([leader.coefficients for leader in self.leaders])
-        result = self._evaluator.evaluate(sets, self._runs)
-        return [_leader(result, index) for index in range(len(sets))]
-
     def _heats(self, sets: NDArray[np.float64]) -> None:
+        """Sets get a sixteenth of the runs; the best quarter get four times that, and so on."""
         evaluator, measured = self._evaluator, list[NDArray[np.float64]]()
 
         def after(runs: int) -> Evaluation:
@@ -165,6 +203,12 @@ def check_search(search: str, ranges: Ranges) -> None:
         len(each) and 0 <= each[0] <= each[-1] <= 100 for each in ranges
     ):
         raise InputError(f"ranges is {ranges}; expected five rising ranges within 0 to 100.")
+
+
+def _stratified(random: np.random.Generator, ends: NDArray[np.float64], size: int) -> Any:
+    """A Latin hypercube: `size` points between the rows of `ends`."""
+    strata = random.permuted(np.tile(np.arange(size), (5, 1)), axis=1).T
+    return ends[0] + (ends[1] - ends[0]) * (strata + 0.5) / size
 
 
 def _spread(low: int, high: int) -> Any:

@@ -7,11 +7,14 @@ from scipy import stats
 
 from gsvm_gpu.backends.cpu import sleuth as cpu_sleuth
 from gsvm_gpu.backends.cpu import sleuth_rules
+from gsvm_gpu.backends.cpu.threads import limit_threads
 from gsvm_gpu.errors import InputError
+from gsvm_gpu.growth.sleuth import search as searches
 from gsvm_gpu.growth.sleuth.model import Sleuth
 from gsvm_gpu.growth.sleuth.petri import petri_dish
 from gsvm_gpu.growth.sleuth.scores import r_squared
 from gsvm_gpu.growth.sleuth.settings import Rules
+from gsvm_gpu.io.resume import resuming
 from tests.growth.sleuth.regions import region
 
 LAYERS = region((30, 40))
@@ -28,6 +31,14 @@ def planted():
     layers = region((48, 48), years=(2000,))
     grown = Sleuth(**layers).predict((4, 10, 35, 20, 10), stop=2010, runs=1, seed=99).urban()
     return Sleuth(**layers | {"urban": layers["urban"] | {2010: grown}}, device="cpu")
+
+
+@pytest.fixture(scope="module")
+def speckled():
+    """So many cells grow that one run scores much like another."""
+    start = np.random.default_rng(0).random((200, 200)) < 0.25
+    grown = Sleuth({2000: start}).predict((4, 10, 60, 20, 10), stop=2003, runs=1, seed=99).urban()
+    return Sleuth({2000: start, 2003: grown}, device="cpu")
 
 
 def test_r_squared():
@@ -79,6 +90,38 @@ def test_the_race_does_as_well_as_the_grid_for_less(planted):
     fresh = planted.evaluate([grid.best, race.best], runs=300, seed=1).scores["growth_fit"]
     assert fresh[1] > fresh[0] - 0.003
     assert race.simulations < grid.simulations / 8
+
+
+def test_the_race_is_short_only_where_scores_have_little_noise(planted, speckled, monkeypatch):
+    noisy, short = planted.calibrate(), speckled.calibrate()
+    monkeypatch.setattr(searches, "_LOW_NOISE", 0)
+    assert noisy.summary() == planted.calibrate().summary()
+    long = speckled.calibrate()
+    assert short.simulations < long.simulations / 3
+    fresh = speckled.evaluate([short.best, long.best], runs=100, seed=1).scores["growth_fit"]
+    assert fresh[0] > 0.99 * fresh[1]
+
+
+def test_a_short_race_logs_full_runs_and_resumes(speckled, monkeypatch, tmp_path):
+    logged, jobs, simulate = [], [], cpu_sleuth.simulate
+
+    def stop_once(world, job, output):
+        jobs.append(job)
+        if len(jobs) == 8:
+            raise KeyboardInterrupt
+        return simulate(world, job, output)
+
+    with limit_threads(2):
+        whole = speckled.calibrate(on_batch=logged.append)
+    assert [(len(batch.sets), batch.runs) for batch in logged] == [(10, 16)]
+    monkeypatch.setattr(cpu_sleuth, "simulate", stop_once)
+    with pytest.raises(KeyboardInterrupt), resuming(tmp_path, "job") as store:
+        speckled.calibrate(store=store)
+    monkeypatch.setattr(cpu_sleuth, "batch_size", lambda world: 50)
+    with limit_threads(1), resuming(tmp_path, "job") as store:
+        assert speckled.calibrate(store=store).summary() == whole.summary()
+    # After the observed map is measured again, work goes on with the batch that was stopped.
+    assert np.array_equal(jobs[9].coefficients[0], jobs[7].coefficients[0])
 
 
 @pytest.mark.parametrize("search", ["stages", "race"])
