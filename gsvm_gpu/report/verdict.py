@@ -69,6 +69,8 @@ def standing(run: ReportContent) -> tuple[str, str]:
             f"lower score on other years."
         )
     amount = ", except the amount of growth" if run.demand_is_observed else ""
+    if amount and run.scored is not None and (run.exists & ~run.scored).any():
+        amount += " and the land that it was counted on"
     return "A true forecast", f"{model} used no data on {years}{amount}."
 
 
