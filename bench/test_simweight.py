@@ -25,7 +25,7 @@ def wuhan(count=4000):
     """Samples, their labels, and every open cell in raster order."""
     land, random = landscape("wuhan"), np.random.default_rng(0)
     first, second = land.study.calibrate.period
-    is_open = land.exists(first) & land.exists(second) & ~land.urban(first)
+    is_open = land.state(first).developable & land.state(second).valid
     grew, drivers = land.urban(second), land.drivers(first)
     cells = np.concatenate(
         [draw_cells(is_open & each, count // 2, random) for each in (grew, ~grew)]
