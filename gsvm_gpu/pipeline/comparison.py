@@ -6,10 +6,9 @@ from typing import Any
 
 from gsvm_gpu.backends import Array
 from gsvm_gpu.grids.land import change_between, count_cells
-from gsvm_gpu.pipeline.estimators import GLOBAL, LOCAL
 from gsvm_gpu.pipeline.evaluate import Candidate, Evaluation, evaluate
 from gsvm_gpu.pipeline.forecast import make_forecast, observe
-from gsvm_gpu.pipeline.model import FittedModels, TransitionModel, weighted_sum
+from gsvm_gpu.pipeline.model import FittedModels, TransitionModel
 from gsvm_gpu.pipeline.region import Region
 from gsvm_gpu.pipeline.trials import Trial
 from gsvm_gpu.progress import stage
@@ -35,13 +34,10 @@ def make_entry(region: Region, loaded: FittedModels | None) -> Entry:
     forecast = make_forecast(region, loaded)
     assert forecast.demand
     candidate = Candidate(forecast.urban(), forecast.suitability)
-    entry, model = (
-        Entry(candidate, forecast.demand.total, forecast.is_forecast),
-        forecast.fitted.transition,
-    )
+    entry = Entry(candidate, forecast.demand.total, forecast.is_forecast)
     if forecast.sleuth:
         entry.own_quantity = forecast.urban(forecast.ensemble.above(forecast.sleuth["cutoff"]))
-    elif model:
+    elif model := forecast.fitted.transition:
         settings = region.settings
         periods = {"calibration": settings.calibration_period, "validation": settings.period}
         by_weight: dict[float | None, dict[str, Any]] = {}
@@ -59,8 +55,8 @@ def make_entry(region: Region, loaded: FittedModels | None) -> Entry:
 def score_entries(region: Region, entries: Mapping[str, Entry], seed: int) -> Evaluation:
     """The simple rules place as many scored cells as the entry that places most."""
     seen, candidates = observe(region), {name: each.candidate for name, each in entries.items()}
-    scored = seen.scored & ~seen.start_urban
-    placed = max(count_cells(each.urban & scored) for each in candidates.values())
+    open_cells = seen.open_cells
+    placed = max(count_cells(each.urban & open_cells) for each in candidates.values())
     extra = {f"{name}, own quantity": each.own_quantity for name, each in entries.items()}
     extra = {name: urban for name, urban in extra.items() if urban is not None}
     return evaluate(seen, candidates, seed=seed, count=placed, extra_maps=extra, pairwise=True)
@@ -82,13 +78,8 @@ def _trials(
         surface = model.suitability(scene)
         with stage("Trying each period"):
             return {None: judge(surface)}
-    maps = model.part_maps(scene, scene.state, LOCAL, GLOBAL)
-    factor = scene.past_growth_factor(model.past_growth)
+    surface_at = model.suitability_by_weight(scene)
     weights = list(dict.fromkeys([*DEFAULT_WEIGHT, model.weight]))
     with stage("Trying each W"):
-        found = backend.overlapped(
-            lambda w: judge(weighted_sum(backend, maps, (w, 1 - w), factor)),
-            weights,
-            region.grid.size,
-        )
+        found = backend.overlapped(lambda w: judge(surface_at(w)), weights, region.grid.size)
     return dict(zip(weights, found, strict=True))

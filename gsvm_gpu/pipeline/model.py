@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -117,6 +117,12 @@ class TransitionModel:
         parts = [self.parts[role] for role in roles]
         inputs = self.columns, scene.drivers, scene.grid, where
         return scene.store.call_together(_map_probabilities, parts, *inputs)
+
+    def suitability_by_weight(self, scene: Scene) -> Callable[[float], Array]:
+        """Gives a blend's `suitability` at any W. Its parts are mapped once, and no sum is kept."""
+        maps = self.part_maps(scene, scene.state, LOCAL, GLOBAL)
+        factor = scene.past_growth_factor(self.past_growth)
+        return lambda weight: weighted_sum(scene.backend, maps, (weight, 1 - weight), factor)
 
     def at(self, backend: Backend, values: Array, coords: Array, role: str | None = None) -> Array:
         """P, or one part's, for rows of driver `values` that are not yet scaled."""

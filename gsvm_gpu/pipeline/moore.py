@@ -14,7 +14,7 @@ from gsvm_gpu.growth.moore import MooreAutomaton, MooreRule
 from gsvm_gpu.pipeline.model import FittedModels, TransitionModel
 from gsvm_gpu.pipeline.region import Region
 from gsvm_gpu.pipeline.scene import Scene, with_urban_density
-from gsvm_gpu.pipeline.simulation import Forecast, Simulation, grown, on_device
+from gsvm_gpu.pipeline.simulation import Forecast, Simulation, allowed_cells, grown, on_device
 from gsvm_gpu.progress import stage
 
 RUNS_FOR_SHAPES = 3
@@ -113,12 +113,7 @@ def _shared_automaton(
     zones: Array | None,
     backend: Backend,
 ) -> Shared:
-    allowed = start.developable
-    if excluded is not None:
-        allowed &= ~excluded
-    if within is not None:
-        allowed &= within
-    shared = Shared(_make_automaton, start.urban, allowed, zones)
+    shared = Shared(_make_automaton, start.urban, allowed_cells(start, excluded, within), zones)
     shared.on(backend)  # Made now, so that the store counts its memory.
     return shared
 

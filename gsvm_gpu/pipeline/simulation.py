@@ -130,6 +130,16 @@ def on_device(grid: Array, backend: Backend) -> Array:
     return backend.asarray(grid)
 
 
+def allowed_cells(start: LandState, excluded: Array | None, within: Array | None) -> Array:
+    """A new grid of the developable cells that are not `excluded`, and lie `within` the demand."""
+    allowed = start.developable
+    if excluded is not None:
+        allowed &= ~excluded
+    if within is not None:
+        allowed &= within
+    return allowed
+
+
 def grown(start: LandState, development: Development) -> Array:
     """The urban land of `start` with the new cells."""
     urban = start.urban.copy()

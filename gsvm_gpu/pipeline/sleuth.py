@@ -31,7 +31,7 @@ from gsvm_gpu.pipeline.model import FittedModels
 from gsvm_gpu.pipeline.region import Region
 from gsvm_gpu.pipeline.rules import best_cells
 from gsvm_gpu.pipeline.scene import scene_at
-from gsvm_gpu.pipeline.simulation import Forecast, Simulation, grown
+from gsvm_gpu.pipeline.simulation import Forecast, Simulation, allowed_cells, grown
 from gsvm_gpu.progress import note
 
 _ROAD_SIGMA = 16
@@ -91,9 +91,11 @@ class SleuthSimulation(Simulation):
         self.inputs = [region.store.call(_shared_model, inputs)]
 
     def forecast(self) -> Forecast:
-        settings, (coefficients, stop, seed) = self.region.settings, vars(self.simulator).values()
+        settings, plan = self.region.settings, self.simulator
         model = self.inputs[0].on(self.region.backend)
-        runs = model.simulate(coefficients, stop=stop, runs=range(settings.runs), seed=seed)
+        runs = model.simulate(
+            plan.coefficients, stop=plan.stop, runs=range(settings.runs), seed=plan.seed
+        )
         won = (runs.won / settings.runs).tolist()
         summary = {
             "variant": settings.sleuth.variant,
@@ -171,13 +173,9 @@ class SleuthSimulation(Simulation):
         """Add the cells that no run reaches, beside those that the runs do, and after them."""
         region, backend, xp = self.region, self.region.backend, self.region.backend.xp
         urban = grown(self.start, new)
-        allowed = self.start.valid & ~urban
-        if region.excluded is not None:
-            allowed &= ~region.excluded
+        allowed = allowed_cells(self.start, region.excluded, demand.within) & ~urban
         if region.incentive is not None:
             allowed &= region.incentive > 0
-        if demand.within is not None:
-            allowed &= demand.within
         nearness, short = -distance_to(urban, region.grid.cell_size), demand.total - len(new.cells)
         added = xp.flatnonzero(best_cells(nearness, allowed, short, seed=region.settings.seed))
         note(

@@ -16,7 +16,7 @@ from gsvm_gpu.grids.land import Change, count_cells
 from gsvm_gpu.growth.moore import MooreRule, window_counts
 from gsvm_gpu.pipeline.estimators import GLOBAL, LOCAL
 from gsvm_gpu.pipeline.explanation import SearchCurve, search_curve
-from gsvm_gpu.pipeline.model import TransitionModel, select_columns, weighted_sum
+from gsvm_gpu.pipeline.model import TransitionModel, select_columns
 from gsvm_gpu.pipeline.samples import Columns, Samples, draw_samples, growth_patches
 from gsvm_gpu.pipeline.settings.model import ModelSettings
 from gsvm_gpu.pipeline.training import PastPeriod
@@ -44,11 +44,10 @@ def tune_on_the_fit(model: TransitionModel, period: PastPeriod, search: Search) 
     scene, judged_on = period.scene, "a fit to the calibration period"
     trial = _trial(period, period.change, search)
     if search.weights:
-        maps = model.part_maps(scene, scene.state, LOCAL, GLOBAL)
-        factor = scene.past_growth_factor(model.past_growth)
+        surface_at = model.suitability_by_weight(scene)
 
         def judge(weight: float) -> dict[str, Any]:
-            surface = weighted_sum(scene.backend, maps, (weight, 1 - weight), factor)
+            surface = surface_at(weight)
             return {"Kappa": trial.kappa(surface, model.rule), "AUC": trial.auc(surface)}
 
         weight, curve = _best(period, "W", search.weights, judge, judged_on)
