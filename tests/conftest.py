@@ -49,10 +49,16 @@ def backend(request):
     yield from [Backend("cpu")] if request.param == "cpu" else _cuda_backend()
 
 
-def _cuda_backend():
+@pytest.fixture(params=[_CUDA])
+def quick_cuda():
+    """As `cuda`, but with no GPU, Numba stands in for the kernels. Quick enough for whole runs."""
+    yield from _cuda_backend(quick=True)
+
+
+def _cuda_backend(quick=False):
     if runtime.obstacle():
         _require_emulator()
-        with emulated():
+        with emulated(quick=quick):
             yield Backend("cuda")
         return
     if os.environ.get("GSVM_NO_POOL"):

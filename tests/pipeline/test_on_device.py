@@ -70,7 +70,7 @@ def test_a_whole_run_through_the_kernels_agrees_with_the_cpu(study, tmp_path, cu
     ],
     ids=["layers", "patches", "paper", "simweight", "local", "forest", "guided", "restricted"],
 )
-def test_every_path_keeps_to_strict_device_arrays(study, tmp_path, quick_emulator, keys):
+def test_every_path_keeps_to_strict_device_arrays(study, tmp_path, quick_cuda, keys):
     ours, theirs = on_both(study, tmp_path, QUICK | keys)
     surfaces = (read(each.out / "suitability.tif").data for each in (theirs, ours))
     np.testing.assert_allclose(*surfaces, rtol=0.02, atol=1e-2)
@@ -78,7 +78,7 @@ def test_every_path_keeps_to_strict_device_arrays(study, tmp_path, quick_emulato
     assert theirs.metrics["auc"] == pytest.approx(ours.metrics["auc"], abs=0.005)
 
 
-def test_comparisons_and_sweeps_keep_to_them_too(study, tmp_path, quick_emulator):
+def test_comparisons_and_sweeps_keep_to_them_too(study, tmp_path, quick_cuda):
     models, found = ["lgsvm", "logistic+sleuth_guided"], {}
     for device in ("cpu", "cuda"):
         options = {"device": device, "overrides": QUICK | GRID_SEARCH}
