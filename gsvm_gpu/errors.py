@@ -1,5 +1,8 @@
 """Errors and warnings. A message names the file, what was found, what was expected and a remedy."""
 
+import difflib
+from collections.abc import Iterable
+
 
 class GsvmError(Exception):
     """Root of every error that a user can mend. The command line exits with status 2."""
@@ -19,3 +22,15 @@ class OutputError(GsvmError, OSError):
 
 class GsvmWarning(UserWarning):
     """The work went on, but the result has a weakness that the user should know of."""
+
+
+def valid_choices(given: object, valid: Iterable[object], limit: int = 40) -> str:
+    """The end of a message: the `valid` choices, after the nearest if `given` is close to it."""
+    names = list(dict.fromkeys(map(str, valid)))
+    listed = ", ".join(names[:limit])
+    if len(names) > limit:
+        listed += f" and {len(names) - limit:,} more"
+    by_lower = {name.casefold(): name for name in names}
+    close = difflib.get_close_matches(str(given).casefold(), by_lower, n=1, cutoff=0.7)
+    guess = f'Did you mean "{by_lower[close[0]]}"? ' if close and isinstance(given, str) else ""
+    return f"{guess}Valid here: {listed or 'none'}."
