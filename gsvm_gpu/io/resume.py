@@ -4,43 +4,19 @@ import os
 import shutil
 import zipfile
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from filelock import FileLock, Timeout
 
 from gsvm_gpu import __version__
 from gsvm_gpu.errors import OutputError
-from gsvm_gpu.io.staging import cannot_write, leaving_no_empty
+from gsvm_gpu.io.folders import CALIBRATION_FOLDER, WORK_FOLDER, cannot_write, lock_directory
 from gsvm_gpu.pipeline.store import fingerprint
 from gsvm_gpu.progress import announce
 
-WORK_FOLDER, CALIBRATION_FOLDER = ".gsvm-resume", ".gsvm-calibration"
-_LOCK = ".gsvm-lock"
-
-
-@contextmanager
-def lock_directory(out: Path) -> Iterator[None]:
-    """Refuse a folder that another process is working in. A killed process holds nothing."""
-    with leaving_no_empty(out):
-        lock = FileLock(out / _LOCK, blocking=False)
-        try:
-            out.mkdir(parents=True, exist_ok=True)
-            lock.acquire()
-        except Timeout as error:
-            raise OutputError(
-                f"Another gsvm process is working in {out}. Wait for it, or choose another folder."
-            ) from error
-        except OSError as error:
-            raise cannot_write(out, error) from error
-        try:
-            yield
-        finally:
-            with suppress(OSError):  # While it is held, so that no other process can have it.
-                (out / _LOCK).unlink()
-            lock.release()
+__all__ = ["CALIBRATION_FOLDER", "DiskStore", "resuming"]
 
 
 @contextmanager
@@ -110,12 +86,6 @@ def resuming(out: Path, job: Any, folder_name: str = WORK_FOLDER) -> Iterator[Di
     folder = out / folder_name
     with lock_directory(out), _explaining_failed_writes(out, folder):
         store = DiskStore(folder, job)
-        try:
-            shutil.rmtree(store.scratch, ignore_errors=True)
-            store.scratch.mkdir(parents=True)
-            yield store
-            shutil.rmtree(folder)
-        finally:
-            shutil.rmtree(store.scratch, ignore_errors=True)
-            with suppress(OSError):
-                folder.rmdir()
+        store.scratch.mkdir(parents=True, exist_ok=True)
+        yield store
+        shutil.rmtree(folder)

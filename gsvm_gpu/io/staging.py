@@ -1,84 +1,176 @@
-"""Writing a set of results so that it appears whole or not at all."""
+"""Writing a set of results so that it appears whole or not at all, and costs no one a file."""
 
-import tempfile
-from collections.abc import Collection, Iterator
+import os
+import shutil
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 
 from gsvm_gpu.errors import OutputError
+from gsvm_gpu.io.folders import STAGING_FOLDER, cannot_write, lock_directory, remove_if_empty
+from gsvm_gpu.io.manifest import (
+    MANIFEST,
+    Manifest,
+    describe,
+    is_as_recorded,
+    is_signed,
+    read_manifest,
+    sidecars,
+    write_manifest,
+)
+from gsvm_gpu.progress import announce
 
-
-@contextmanager
-def leaving_no_empty(out: Path) -> Iterator[None]:
-    """Afterwards, remove those of `out` and its parents that the block made and left empty."""
-    missing = [folder for folder in (out, *out.parents) if not folder.exists()]
-    try:
-        yield
-    finally:
-        for folder in missing:
-            with suppress(OSError):  # Only an empty folder can be removed.
-                folder.rmdir()
-
-
-def cannot_write(out: Path, error: OSError) -> OutputError:
-    return OutputError(f"Cannot write results to {out}: {error}.")
+_MAX_NAMED = 10
 
 
 @contextmanager
 def staged(
     out: Path,
+    command: str = "",
+    writes: Collection[str] = (),
     *,
     inputs: Collection[Path] = (),
+    overrules: Collection[str] = (),
     replaces: Collection[str] = (),
-    within: Path | None = None,
 ) -> Iterator[Path]:
     """Yield an empty folder whose files move into `out` when the block ends without an error.
 
-    Earlier results that match the glob patterns in `replaces` go away, so that two runs never mix.
-    Other files in `out` stay, and no file in `inputs` is ever replaced. The folder is made
-    in `out`, or `within` another on the same disk.
+    They take the place of all that `command` wrote there before, so that two runs never mix. No
+    other file is replaced or deleted, nor is one that has changed since it was written.
+
+    Parameters
+    ----------
+    out : path
+    command : str
+        Such as "run". The folder's record says which command wrote each file.
+    writes : names within `out`, such as "runs/run_001.tif"
+        A file that is in their way is refused at once. If they cannot be put in place later, the
+        finished work is kept in a folder beside them. Only quick work may leave this empty.
+    inputs : paths
+        Never replaced, even if they are earlier results.
+    overrules : commands
+        Their results may be replaced too, where the names are the same.
     """
-    with leaving_no_empty(out):
+    target = _Target(out, command, inputs, overrules)
+    with lock_directory(out):
         try:
-            _refuse_inputs(_matches(out, replaces), inputs)
-            out.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(prefix=".gsvm-", dir=within or out) as scratch:
-                fresh = Path(scratch, "new")
-                fresh.mkdir()
-                yield fresh
-                moves = {out / file.relative_to(fresh): file for file in _matches(fresh, ["**/*"])}
-                outdated = _matches(out, replaces) | set(filter(Path.is_file, moves))
-                _refuse_inputs(outdated, inputs)
-                _swap(outdated, moves, Path(scratch))
+            target.check(writes, read_manifest(out), {})
+            fresh = out / STAGING_FOLDER / "new"
+            fresh.mkdir(parents=True)  # A temporary folder's files would be private on Windows.
+            yield fresh
+            new = describe(fresh, command)
+            try:
+                target.receive(fresh, new)
+            except OSError as error:
+                if not writes:
+                    raise
+                raise _keep(fresh, new, out, error) from None
         except OutputError:
             raise
         except OSError as error:
             raise cannot_write(out, error) from error
 
 
-def _matches(folder: Path, patterns: Collection[str]) -> set[Path]:
-    return {path for pattern in patterns for path in folder.glob(pattern) if path.is_file()}
+@dataclass(frozen=True)
+class _Target:
+    out: Path
+    command: str
+    inputs: Collection[Path]
+    overrules: Collection[str]
 
+    def _is_input(self, path: Path) -> bool:
+        return path.exists() and any(e.exists() and path.samefile(e) for e in self.inputs)
 
-def _refuse_inputs(targets: Collection[Path], inputs: Collection[Path]) -> None:
-    for target in targets:
-        if any(source.exists() and target.samefile(source) for source in inputs):
+    def check(self, names: Collection[str], old: Manifest, new: Manifest) -> list[Path]:
+        """Refuse what is in the way. Returns the results of a release that kept no record."""
+        unrecorded, faults = list[Path](), dict[Path, str]()
+        for name in sorted(names):
+            path, entry = self.out / name, old.get(name)
+            if os.path.lexists(path.parent) and not path.parent.is_dir():
+                faults[path.parent] = "is not a folder"
+            elif self._is_input(path):
+                faults[path] = "is an input"
+            elif not os.path.lexists(path):
+                unrecorded += [] if entry else sidecars([path])
+            elif is_as_recorded(path, new.get(name)):
+                continue  # The same bytes take its place.
+            elif not entry:
+                unrecorded.append(path)
+            elif not is_as_recorded(path, entry):
+                faults[path] = "has changed since gsvm wrote it"
+            elif entry.command not in (self.command, *self.overrules):
+                faults[path] = f"is a result of `gsvm {entry.command}`"
+        if not any(map(is_signed, unrecorded)):
+            faults |= dict.fromkeys(unrecorded, "is not recorded as a result of gsvm")
+        if faults:
+            said = [f"{path} {why}" for path, why in faults.items()]
+            said[_MAX_NAMED:] = [f"and {len(said) - _MAX_NAMED} more"] * (len(said) > _MAX_NAMED)
             raise OutputError(
-                f"{target} is an input, and a result would replace it. Choose another folder."
+                f"Results would replace files that must not be lost: {'; '.join(said)}. Move or "
+                "delete those files, or choose another folder with --out."
             )
+        return unrecorded
+
+    def receive(self, fresh: Path, new: Manifest) -> None:
+        """Set the old files aside, and move the new ones in."""
+        out, scratch, old = self.out, fresh.parent, read_manifest(self.out)
+        unrecorded = self.check(new, old, new)
+        others = {name: entry for name, entry in old.items() if entry.command != self.command}
+        stale = [
+            out / name
+            for name in old.keys() - others.keys() - new.keys()
+            if is_as_recorded(out / name, old[name]) and not self._is_input(out / name)
+        ]
+        outdated = [path for path in (*stale, *(out / n for n in new)) if path not in unrecorded]
+        outdated = [*filter(os.path.lexists, outdated), *sidecars(outdated)]
+        older = _unused(out / "older-results")
+        aside = {path: scratch / str(number) for number, path in enumerate(outdated)}
+        aside |= {p: older / p.relative_to(out) for p in (*unrecorded, *sidecars(unrecorded))}
+        write_manifest(scratch / MANIFEST, others | new)
+        # In this order, the record covers every result wherever a kill stops the moves.
+        moves = [*aside.items(), (scratch / MANIFEST, out / MANIFEST)]
+        files = [fresh / name for name in sorted(new)]
+        moves += [(file, out / file.relative_to(fresh)) for file in (*files, *sidecars(files))]
+        try:
+            _move_all(moves)
+        except BaseException:
+            if old and not (out / MANIFEST).exists():
+                write_manifest(out / MANIFEST, old)
+            raise
+        finally:
+            remove_if_empty({path.parent for path in stale} - {out})
+        if unrecorded:
+            announce(f"The results of an older release were moved to {older}.")
 
 
-def _swap(outdated: Collection[Path], moves: dict[Path, Path], scratch: Path) -> None:
-    """Set the old files aside, then move the new ones in; undo it all if any step fails."""
-    steps = [(path, scratch / str(number)) for number, path in enumerate(outdated)]
-    steps += [(source, target) for target, source in moves.items()]
+def _move_all(moves: Sequence[tuple[Path, Path]]) -> None:
+    """If any move fails, undo those before it."""
     done = []
     try:
-        for source, target in steps:
+        for source, target in moves:
             target.parent.mkdir(parents=True, exist_ok=True)
             source.replace(target)
             done.append((source, target))
     except BaseException:
         for source, target in reversed(done):
-            target.replace(source)
+            with suppress(OSError):
+                target.replace(source)
         raise
+
+
+def _keep(fresh: Path, new: Manifest, out: Path, error: OSError) -> OutputError:
+    """Put finished results that cannot take their place where the user will find them."""
+    kept = Path(shutil.move(fresh, _unused(out / "new-results")))
+    with suppress(OSError):
+        write_manifest(kept / MANIFEST, new)
+    why = str(error)
+    if not isinstance(error, OutputError):
+        why = f"{cannot_write(out, error)} Is a result open in another program?"
+    return OutputError(f"{why} The finished results are kept in {kept}.")
+
+
+def _unused(path: Path) -> Path:
+    names = (path.with_name(f"{path.name}-{n}") if n > 1 else path for n in count(1))
+    return next(name for name in names if not os.path.lexists(name))

@@ -54,7 +54,11 @@ def batch(
     changes = study_overrides(seed, runs, overrides)
     options = {"device": device, "threads": threads, "overrides": changes}
     job = [get_backend(device).name, versions()]
-    with on_cluster(scheduler, device), resuming(out, job) as checkpoints:
+    with (
+        on_cluster(scheduler, device),
+        resuming(out, job) as checkpoints,
+        staged(out, "batch", ["batch.csv"], inputs=paths) as folder,
+    ):
         with stage("Studies", len(paths)) as advance:
             for path, name in zip(paths, _folder_names(paths), strict=True):
                 announce(f"Study {len(outcomes) + 1} of {len(paths)}: {path}")
@@ -67,8 +71,7 @@ def batch(
                         Outcome(str(path), name, "failed", error=" ".join(said.split()))
                     )
                 advance(1)
-        with staged(out, inputs=paths, within=checkpoints.scratch) as folder:
-            write_csv(folder / "batch.csv", map(asdict, outcomes))
+        write_csv(folder / "batch.csv", map(asdict, outcomes))
     return outcomes
 
 

@@ -34,7 +34,7 @@ def write_demo(folder: Path | str, *, seed: int = 0, size: tuple[int, int] = (30
         **{f"land_{year}": land for year, land in city.land.items()},
         **{f"roads_{year}": roads for year, roads in city.roads.items()},
     }
-    with staged(Path(folder)) as fresh:
+    with staged(Path(folder), "demo") as fresh:
         for name, values in layers.items():
             write_raster(fresh / f"{name}.tif", values, grid, nodata=None)
         (fresh / STUDY_NAME).write_text(_study(), encoding="utf-8")

@@ -1,6 +1,5 @@
 """What results depend on besides their settings: library versions and the input files."""
 
-import hashlib
 import platform
 from collections.abc import Iterable
 from contextlib import suppress
@@ -10,6 +9,7 @@ from pathlib import Path
 from gsvm_gpu import __version__
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.io.companions import data_files
+from gsvm_gpu.io.manifest import sha256
 from gsvm_gpu.io.study.sweep import SweepPlan
 from gsvm_gpu.pipeline.store import fingerprint
 
@@ -28,12 +28,7 @@ def versions() -> dict[str, str]:
 def checksums(paths: Iterable[Path]) -> dict[str, str]:
     """SHA-256 of each file; a folder, such as an Esri grid, stands for the files in it."""
     files = [file for path in paths for file in (sorted(path.rglob("*")) or [path])]
-    return {str(file): _sha256(file) for file in files if file.is_file()}
-
-
-def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    return {str(file): sha256(file) for file in files if file.is_file()}
 
 
 class SweepInputs:

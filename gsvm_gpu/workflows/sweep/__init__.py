@@ -1,7 +1,6 @@
 """`gsvm sweep`: every setting of a study's [sweep] table, each with its Monte Carlo runs."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,7 +19,7 @@ from gsvm_gpu.workflows.context import execution_context, study_overrides
 from gsvm_gpu.workflows.landscape import Landscape
 from gsvm_gpu.workflows.loading import check_variation, models_to_use
 from gsvm_gpu.workflows.record import SweepInputs, versions
-from gsvm_gpu.workflows.sweep.results import RESULTS, write_results
+from gsvm_gpu.workflows.sweep.results import result_names, write_results
 from gsvm_gpu.workflows.sweep.runner import Runner
 
 
@@ -73,7 +72,10 @@ def sweep(
             "versions": versions(),
             "inputs_sha256": inputs.checksums,
         }
-        with resuming(out, [record, inputs.digest]) as disk:
+        with (
+            resuming(out, [record, inputs.digest]) as disk,
+            staged(out, "sweep", result_names(plan), inputs=inputs.files) as folder,
+        ):
             store.disk, lands, spare = disk, {}, []
             with stage("Checking the settings", len(plan.settings)) as advance:
                 for setting in sorted(plan.settings, key=_sharing_order):
@@ -84,14 +86,10 @@ def sweep(
             memory.allow_sharing(land, min(spare))
             if plan.study.simulate.save_runs:
                 note("A sweep keeps no single runs. `gsvm run` does, for any of its settings.")
-            with staged(out, inputs=inputs.files, replaces=RESULTS, within=disk.scratch) as folder:
-                Runner(plan.options, lands, inputs, disk, log).run(backend)
-                store.shrink()
-                with stage("Writing the results"):
-                    rows, importance = write_results(folder, plan, land, disk, record)
-            for emptied in (*out.glob("setting_[0-9]*"), out / "all_settings"):
-                with suppress(OSError):  # Only an empty folder can be removed.
-                    emptied.rmdir()
+            Runner(plan.options, lands, inputs, disk, log).run(backend)
+            store.shrink()
+            with stage("Writing the results"):
+                rows, importance = write_results(folder, plan, land, disk, record)
     return SweepResult(out, list(plan.settings[0].values), rows, importance)
 
 

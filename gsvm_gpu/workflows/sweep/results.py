@@ -23,12 +23,23 @@ from gsvm_gpu.workflows.outputs import Maps, forecast_maps, write_maps
 from gsvm_gpu.workflows.sweep.importance import importance_of_keys
 
 _MAPS = ("urban", "year", "probability", "entropy", "standard_error", "predicted_roads")
-RESULTS = (
-    *("sweep.csv", "settings.csv", "growth.csv", "importance.csv", "sweep.json", "sweep.html"),
-    *(f"{folder}/{name}.tif" for folder in ("setting_[0-9]*", "all_settings") for name in _MAPS),
-)
 WHOLE_REGION, ALL_SETTINGS = "(all)", "all"
 _SCORES = ("hits", "misses", "false_alarms", "figure_of_merit", "kappa")
+
+
+def result_names(plan: SweepPlan) -> list[str]:
+    """The files that a sweep may write."""
+    names = ["sweep.csv", "settings.csv", "growth.csv", "sweep.json", "sweep.html"]
+    names += ["all_settings/probability.tif", "all_settings/entropy.tif"]
+    names += ["importance.csv"] * (len(plan.settings) > 1)
+    for setting in plan.settings if plan.options.maps else ():
+        maps = (name for name in _MAPS if name != "predicted_roads" or setting.study.roads)
+        names += [f"{_folder_of(setting, plan)}/{name}.tif" for name in maps]
+    return names
+
+
+def _folder_of(setting: Setting, plan: SweepPlan) -> str:
+    return f"setting_{setting.number:0{max(3, len(str(len(plan.settings))))}}"
 
 
 def conclusion(
@@ -57,7 +68,9 @@ def conclusion(
         maps["entropy"] = lambda: ensemble.to_grid(entropy(ensemble.counts / ensemble.runs))
         maps["standard_error"] = lambda: ensemble.to_grid(ensemble.standard_errors())
         write_maps(scratch, maps, forecast.start.valid, land.grid)
-        stored |= {f"{name}.tif": np.fromfile(scratch / f"{name}.tif", np.uint8) for name in maps}
+        for file in sorted(scratch.glob("*.tif*")):  # A sidecar may hold the CRS.
+            stored[file.name] = np.fromfile(file, np.uint8)
+            file.unlink()
     return stored
 
 
@@ -160,12 +173,11 @@ def write_results(
 ) -> tuple[list[dict[str, Any]], dict[str, dict[str, float]]]:
     """Returns the rows of settings.csv, and the keys' importance. `land` is any setting's."""
     stored, notes = _Stored(plan, checkpoints), set()
-    digits = max(3, len(str(len(plan.settings))))
     for setting in plan.settings:
         arrays = stored.read(setting)
         notes.update(arrays["notes"].tolist())
-        for name in filter(lambda name: name.endswith(".tif"), arrays):
-            path = folder / f"setting_{setting.number:0{digits}}" / name
+        for name in filter(lambda name: ".tif" in name, arrays):
+            path = folder / _folder_of(setting, plan) / name
             path.parent.mkdir(exist_ok=True)
             path.write_bytes(arrays[name].data)
     write_csv(folder / "sweep.csv", stored.runs())
