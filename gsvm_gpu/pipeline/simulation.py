@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from gsvm_gpu.backends import Array, Backend
+from gsvm_gpu.backends import Array, Backend, to_host
 from gsvm_gpu.backends.cluster import Shared
 from gsvm_gpu.grids.demand import Demand
 from gsvm_gpu.grids.land import Areas, Change, LandState, change_between
@@ -59,6 +59,16 @@ class Forecast:
         year = self.ensemble.backend.xp.zeros(self.ensemble.shape, np.int16)
         year.reshape(-1)[self.new.cells] = self.new.steps.astype(np.int16) + (self.start.year + 1)
         return year
+
+    def cells_so_far(self, zones: Areas | None, steps: int) -> np.ndarray:
+        """The map's new cells up to each step, as (1 + zones, steps). Row 0 is the whole region."""
+        step = to_host(self.new.steps).astype(np.int64)
+        zone = to_host(zones.index.reshape(-1)[self.new.cells]) if zones else np.zeros_like(step)
+        rows = 1 + len(zones.names if zones else ())
+        counts = np.bincount(zone.astype(np.int64) * steps + step, minlength=rows * steps)
+        counts = counts.reshape(rows, steps)
+        counts[0] = counts.sum(axis=0)
+        return counts.cumsum(axis=1)
 
 
 class Simulator(Protocol):

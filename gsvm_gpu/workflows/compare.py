@@ -31,6 +31,7 @@ NAMED: dict[str, dict[str, Any]] = {
         for variant in ("unrestricted", "restricted", "guided")
     },
 }
+_RESULTS = ("compare.html", "compare.csv", "compare.json")
 _MAY_DIFFER = ("model", "sleuth", "simulate.automaton", "simulate.runs", "simulate.seed")
 
 
@@ -86,7 +87,8 @@ def compare(
         }
         first, held = next(iter(lands.values())), memory.COMPARING + memory.EACH_MODEL * len(lands)
         memory.allow_sharing(first, min(memory.check_run_memory(e, held) for e in lands.values()))
-        with staged(Path(out), inputs=[base.path, *data_files(studies.values())]) as folder:
+        inputs = [base.path, *data_files(studies.values())]
+        with staged(Path(out), "compare", _RESULTS, inputs=inputs) as folder:
             with stage("Comparing", len(lands)) as advance:
                 for name, land in sorted(lands.items(), key=_sharing_order):
                     loaded = models_of_variant(land, base)

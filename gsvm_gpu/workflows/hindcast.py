@@ -82,7 +82,8 @@ def hindcast(
     changes = study_overrides(seed, runs, overrides)
     with execution_context(device, threads, scheduler) as (backend, log):
         checked = [load_study(path, changes) for path in paths]
-        with staged(Path(out), inputs=[*paths, *data_files(checked)]) as folder:
+        inputs, results = [*paths, *data_files(checked)], ["hindcast.csv", "hindcast.html"]
+        with staged(Path(out), "hindcast", results, inputs=inputs) as folder:
             by_study = [list(_periods(study, changes, seeds, backend)) for study in checked]
             summaries = [[_summarise(group) for group in groups] for groups in by_study]
             ratios = [[row[-1] for row in rows if row[-1] is not None] for rows in summaries]

@@ -36,9 +36,13 @@ def forecast_maps(forecast: Forecast, saved_runs: int = 0) -> Maps:
         if grid is not None:
             maps[name] = grid.copy
     runs = forecast.ensemble.saved_runs[:saved_runs]
-    for number, run in enumerate(runs, 1):
-        maps[f"runs/run_{number:0{max(3, len(str(len(runs))))}}"] = partial(forecast.urban, run)
+    for name, run in zip(run_names(len(runs)), runs, strict=True):
+        maps[name] = partial(forecast.urban, run)
     return maps
+
+
+def run_names(count: int) -> list[str]:
+    return [f"runs/run_{number:0{max(3, len(str(count)))}}" for number in range(1, count + 1)]
 
 
 def write_maps(

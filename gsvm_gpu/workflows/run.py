@@ -24,12 +24,6 @@ from gsvm_gpu.workflows.loading import models_to_use
 from gsvm_gpu.workflows.memory import check_run_memory
 from gsvm_gpu.workflows.record import checksums, versions
 
-_RESULTS = (
-    *("urban.tif", "probability.tif", "year.tif", "suitability.tif"),
-    *("predicted_roads.tif", "growth_rule.tif", "runs/run_[0-9]*.tif"),
-    *("metrics.json", "model.npz", "run.json", "report.html"),
-)
-
 
 @dataclass(frozen=True)
 class RunResult:
@@ -81,7 +75,7 @@ def run(
         check_run_memory(land)
         with (
             resuming(out, "run", CALIBRATION_FOLDER) as land.store.disk,
-            staged(out, inputs=land.inputs, replaces=_RESULTS) as folder,
+            staged(out, "run", _result_names(land), inputs=land.inputs) as folder,
             counting_transfers() as transfers,
         ):
             inputs = _read_ahead(land)
@@ -96,6 +90,17 @@ def run(
                 }
             write_json(folder / "run.json", record)
     return RunResult(out, metrics, record)
+
+
+def _result_names(land: Landscape) -> list[str]:
+    settings, maps = land.settings, list(outputs.REPORTED_MAPS)
+    maps += ["predicted_roads"] * bool(land.study.roads)
+    if settings.automaton == "sleuth":
+        maps.append("growth_rule")
+    else:
+        maps += outputs.run_names(min(settings.saved_runs, settings.runs))
+    others = "metrics.json", "model.npz", "run.json", "report.html"
+    return [*(f"{name}.tif" for name in maps), *others]
 
 
 def _read_ahead(land: Landscape) -> dict[str, str]:
