@@ -49,6 +49,8 @@ class Aligned:
     origin: str = ""
     alignment: str = ""
     nodata: float | None = None
+    unit: str = ""
+    crs: CRS | None = None
 
     def name(self, code: int) -> str:
         return self.labels.get(code, str(code))

@@ -18,7 +18,18 @@ from pydantic import (
 
 from gsvm_gpu.pipeline.settings.section import OneOrMore, Section, Whole
 
-VECTOR_SUFFIXES = (".gpkg", ".shp", ".geojson", ".json", ".fgb", ".zip")
+VECTOR_SUFFIXES = (
+    ".gpkg",
+    ".shp",
+    ".geojson",
+    ".json",
+    ".fgb",
+    ".zip",
+    ".kml",
+    ".kmz",
+    ".osm",
+    ".pbf",
+)
 
 
 def _find(path: Path, info: ValidationInfo) -> Path:
@@ -31,7 +42,7 @@ def _find(path: Path, info: ValidationInfo) -> Path:
     found = Path(os.path.realpath(found.parent), found.name)
     if not os.path.exists(found):  # noqa: PTH110 (pathlib raises on names that cannot exist)
         beside = [file.name for file in found.parent.iterdir()] if found.parent.is_dir() else []
-        close = difflib.get_close_matches(found.name, beside, n=1)
+        close = difflib.get_close_matches(found.name, beside, n=1, cutoff=0.7)
         hint = f"did you mean {close[0]}?" if close else "paths are relative to the study file"
         raise ValueError(f"there is no file {found}; {hint}")
     return found
@@ -63,8 +74,11 @@ class FileOptions(Section):
     band: Annotated[Whole, Field(ge=1)] | None = None
     nodata: float | Literal["none"] | None = None
     crs: Annotated[str, BeforeValidator(_crs)] | None = None
+    variable: str | None = None
+    height_unit: Literal["m", "ft", "us-ft"] | None = None
     layer: str | None = None
     field: str | None = None
+    encoding: str | None = None
     values: Codes | None = None
 
     @model_validator(mode="before")
