@@ -11,6 +11,7 @@ from typing import Any
 import numba
 from numba.core import event
 
+from gsvm_gpu.backends.code_cache import CodeCache
 from gsvm_gpu.progress import announce
 
 _BACKENDS = Path(__file__).parents[1]
@@ -50,14 +51,15 @@ def compiled(function: Callable[..., Any], **options: Any) -> Callable[..., Any]
     # Numba watches only a loop's own file, but names its cache after the loop. With the digest in
     # that name, machine code from other sources can never be loaded.
     function.__qualname__ += f"_{_source_digest(Path(inspect.getfile(function)))}"
+    loop: Any = numba.njit(nogil=True, error_model="numpy", **options)(function)
     try:
-        return numba.njit(nogil=True, error_model="numpy", cache=True, **options)(function)
+        loop._cache = CodeCache(function)  # In place of what `cache=True` would put there.
     except RuntimeError:  # Neither the package nor the home folder can be written to.
         _Announcer.message = (
             "Compiling for this processor. To do that only once, set NUMBA_CACHE_DIR to a folder "
             "that you can write to."
         )
-        return numba.njit(nogil=True, error_model="numpy", **options)(function)
+    return loop
 
 
 def inlined(function: Callable[..., Any]) -> Callable[..., Any]:

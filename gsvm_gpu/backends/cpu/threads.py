@@ -19,6 +19,7 @@ from typing import Any
 import numba
 from threadpoolctl import threadpool_limits
 
+from gsvm_gpu.backends.cgroups import cpu_quota
 from gsvm_gpu.backends.cuda.runtime import gpu_of_this_thread
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.progress import holding_notes, note
@@ -32,7 +33,16 @@ _FIRST_PROCESS = os.getpid()
 
 
 def thread_count() -> int:
-    return _limit.get() or numba.get_num_threads()
+    # Not `numba.get_num_threads`, which starts Numba's pool and so fixes the start method of the
+    # caller's multiprocessing.
+    return _limit.get() or _binding_quota() or numba.config.NUMBA_NUM_THREADS
+
+
+def _binding_quota() -> int | None:
+    """A container's CPU quota, if it is under the cores that show and no count has been set."""
+    quota = cpu_quota()
+    is_binding = quota and quota < numba.config.NUMBA_NUM_THREADS
+    return quota if is_binding and "NUMBA_NUM_THREADS" not in os.environ else None
 
 
 def library_threads() -> int:
@@ -42,7 +52,9 @@ def library_threads() -> int:
 
 @contextmanager
 def limit_threads(threads: int | None) -> Iterator[None]:
-    """Hold our loops and BLAS to `threads` threads. None leaves them as they are."""
+    """Hold our loops and BLAS to `threads` threads. None holds them only to a CPU quota."""
+    if threads is None and not _limit.get():
+        threads = _binding_quota()
     if threads is None:
         yield
         return
