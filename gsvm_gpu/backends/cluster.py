@@ -15,6 +15,7 @@ from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from gsvm_gpu import __version__
 from gsvm_gpu.backends import Backend, get_backend, is_on_gpu, to_host
@@ -207,15 +208,41 @@ def _perform[Result](work: Callable[..., Result], task: Iterable[Any], backend: 
 
 
 def _submit(cluster: _Cluster, work: Callable[..., Any], task: tuple[Any, ...]) -> Any:
-    own = {at: each for at, each in enumerate(task) if not isinstance(each, Shared)}
+    own: dict[int | str, Any] = {at: e for at, e in enumerate(task) if not isinstance(e, Shared)}
     sent = [each.sent_to(cluster.client) for each in task if isinstance(each, Shared)]
-    return cluster.client.submit(_gsvm, work, cluster.backend, _pack(own), *sent, pure=False)
+    packed = _pack(own | {"keys": [each.key for each in sent]})
+    return cluster.client.submit(_gsvm, work, cluster.backend, packed, *sent, pure=False)
 
 
-def _gsvm(work: Callable[..., Any], backend: Backend, own: bytes, *shared: Shared) -> bytes:
+_latest_inputs = WeakKeyDictionary[Any, Shared[Any]]()
+_latest_lock = threading.Lock()
+
+
+def _as_last_used(keys: list[str], shared: tuple[Shared[Any], ...]) -> list[Shared[Any]]:
+    """A worker's own objects for a task's shared inputs, if its latest task had them too.
+
+    When short of memory, Dask writes inputs to disk and reads them back unmade, for task after
+    task. So those of the latest task are held here, until the worker forgets their keys.
+    """
+    if not shared:
+        return []
+    from distributed import get_worker
+
+    states = [get_worker().state.tasks.get(key) for key in keys]
+    if None in states:  # The task has been cancelled.
+        return list(shared)
+    with _latest_lock:
+        found = [_latest_inputs.get(*pair) for pair in zip(states, shared, strict=True)]
+        _latest_inputs.clear()
+        _latest_inputs.update(zip(states, found, strict=True))
+    return found
+
+
+def _gsvm(work: Callable[..., Any], backend: Backend, packed: bytes, *shared: Shared) -> bytes:
     """What a worker runs. Dask's dashboard shows it by this name."""
-    task = list(shared)
-    for at, each in pickle.loads(own).items():
+    own = pickle.loads(packed)
+    task = _as_last_used(own.pop("keys", []), shared)
+    for at, each in own.items():
         task.insert(at, each)
     try:
         with limit_threads(1), backend.errors_explained():
