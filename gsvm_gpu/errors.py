@@ -30,7 +30,11 @@ def valid_choices(given: object, valid: Iterable[object], limit: int = 40) -> st
     listed = ", ".join(names[:limit])
     if len(names) > limit:
         listed += f" and {len(names) - limit:,} more"
-    by_lower = {name.casefold(): name for name in names}
+    return f"{nearest_choice(given, names)} Valid here: {listed or 'none'}.".lstrip()
+
+
+def nearest_choice(given: object, valid: Iterable[str]) -> str:
+    """A sentence, after a space, that suggests the choice close to `given`. Empty if none is."""
+    by_lower = {name.casefold(): name for name in valid}
     close = difflib.get_close_matches(str(given).casefold(), by_lower, n=1, cutoff=0.7)
-    guess = f'Did you mean "{by_lower[close[0]]}"? ' if close and isinstance(given, str) else ""
-    return f"{guess}Valid here: {listed or 'none'}."
+    return f' Did you mean "{by_lower[close[0]]}"?' if close and isinstance(given, str) else ""

@@ -21,6 +21,8 @@ class Demand:
     zones: tuple[str, ...] = ()
     within: Array | None = None
     """A bool grid of the land that the cells were counted on, if that is not all of it."""
+    doubts: tuple[str, ...] = ()
+    """Sentences on why the amount may be unsound."""
 
     @property
     def yearly(self) -> np.ndarray:
@@ -85,3 +87,13 @@ def apportion(total: int, weights: np.ndarray) -> np.ndarray:
     shares = np.floor(exact).astype(np.int64)
     shares[np.argsort(shares - exact, kind="stable")[: total - shares.sum()]] += 1
     return shares
+
+
+def apportion_within(total: int, weights: np.ndarray, limits: np.ndarray) -> np.ndarray:
+    """`apportion`, with what passes a share's limit going to the others while they have room."""
+    shares, fits = np.zeros(len(weights), np.int64), min(total, int(limits.sum()))
+    while left := fits - int(shares.sum()):
+        room = limits - shares
+        takers = weights * (room > 0)
+        shares += np.minimum(apportion(left, takers if takers.any() else room), room)
+    return shares + apportion(total - fits, weights)

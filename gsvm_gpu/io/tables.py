@@ -1,31 +1,40 @@
-"""CSV tables, as spreadsheets save them."""
+"""Tables as people save them and agencies publish them: the header, the rows and the numbers."""
 
-import csv
-import io
 import math
 import re
 import unicodedata
-from collections import Counter
-from collections.abc import Collection
-from dataclasses import dataclass
-from itertools import islice
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from itertools import chain, islice
 from pathlib import Path
 
-from gsvm_gpu.errors import InputError
+from gsvm_gpu.errors import InputError, valid_choices
+from gsvm_gpu.io.sheets import (
+    BLANKS,
+    TOP_ROWS,
+    Number,
+    Row,
+    Sheet,
+    filled,
+    read_sheet,
+    sheet_names,
+    usual_width,
+)
 
-MAX_BYTES = 64 << 20
+MAX_CELLS = 5_000_000
 _CODES_SHOWN = 12
-_SEPARATORS = "\t;|,"  # On a tie the comma loses, since it also marks decimals.
-_BLANKS = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-")
-_COMMENT = re.compile(r"#( |$)|```")  # The second is a fence around a pasted table.
-_FOOTERS = ("total", "totals", "sum", "grand total")
+_TOTALS = ("total", "totals", "sum", "grand total")
+_ABOUT_THE_DATA = re.compile(r"metadata|^(summary|structure|flags|notes|read ?me)$", re.IGNORECASE)
+_LEGEND = re.compile(r"special value|(available|observation) flags|data from database")
+_EUROSTAT_FLAGS = re.compile(r"(?<=\d) [bcdefinprsuz]{1,4}$|(?<=^:) ?@?[A-Za-z]+$")
 _NUMBER = r"[+-]?(\d+|[1-9]\d{{0,2}}(?:{0}\d{{2,3}})*{0}\d{{3}})?({1}\d*)?([eE][+-]?\d+)?"
 _NOTATIONS = {
     ".": re.compile(_NUMBER.format(",", r"\.")),
     ",": re.compile(_NUMBER.format(r"\.", ",")),
 }
 
-Row = tuple[int, list[str]]  # A line number and its cells.
+Pick = Mapping[str, Sequence[object]]  # For some columns, the values of the rows to keep.
 
 
 def match_key(name: object) -> str:
@@ -43,33 +52,46 @@ def list_codes(codes: Collection[object]) -> str:
 
 @dataclass(frozen=True)
 class Table:
-    path: Path
+    name: str
+    """The file and any sheet, for messages."""
     header: list[str]
-    rows: list[Row]
     separator: str
+    titles: list[str]
+    """The lines above the header."""
+    rows: list[Row] = field(default_factory=list)
 
     def find(self, *names: str) -> int | None:
         """The column that has the first of `names` that any has."""
         keys = [match_key(title) for title in self.header]
         for name in map(match_key, names):
             if keys.count(name) > 1:
-                raise InputError(f"{self.path} has two columns called {name}. Remove one.")
+                raise InputError(f"{self.name} has two columns called {name}. Remove one.")
             if name in keys:
                 return keys.index(name)
         return None
 
+    def column(self, name: str, key: str) -> int:
+        """The column called `name`, which the study gives under `key`."""
+        if (found := self.find(name)) is None:
+            choices = valid_choices(name, filter(None, self.header))
+            raise InputError(f"{self.name} has no column {name!r}, which {key} names. {choices}")
+        return found
+
     def value_column(self, name: str | None, taken: Collection[int | None]) -> int:
         """The column called `name`, or else the only titled one of numbers that is not `taken`."""
-        found = [self.find(name)] if name else []
-        for column, title in enumerate(self.header if not name else ()):
-            cells = [row[column] for _, row in self.rows if row[column].casefold() not in _BLANKS]
+        if name:
+            return self.column(name, "column")
+        found = []
+        for column, title in enumerate(self.header):
+            cells = [row[column] for _, row in self.rows if not is_blank(row[column])]
             numeric = sum(bool(_readings(cell)) for cell in cells)
             if title and column not in taken and 2 * numeric >= max(len(cells), 1):
                 found.append(column)
-        if len(found) != 1 or found[0] is None:
-            only = 'just one that holds numbers, or column = "..." to name it'
-            wanted = f"one called {name}" if name else only
-            raise InputError(f"{self.path} has the columns {self.titles}; expected {wanted}.")
+        if len(found) != 1:
+            raise InputError(
+                f"{self.name} has the columns {', '.join(filter(None, self.header))}; expected "
+                'just one that holds numbers, or column = "..." to name it.'
+            )
         return found[0]
 
     def years(self, column: int) -> list[int]:
@@ -93,7 +115,7 @@ class Table:
         cells = [(line, row[column]) for line, row in self.rows]
         readings, marks = [], set(_NOTATIONS)
         for line, cell in cells:
-            blank = cell.casefold() in _BLANKS
+            blank = is_blank(cell)
             readings.append(dict.fromkeys(_NOTATIONS, math.nan) if blank else _readings(cell))
             marks &= set(readings[-1])
             if not marks:
@@ -104,8 +126,8 @@ class Table:
                 if self.separator != "," or ("." in cell) == counts:
                     raise self.fault(
                         line,
-                        f"{cell!r} may be {reading['.']:g} or {reading[',']:g}; write it without a "
-                        "thousands mark, or with other than three decimals",
+                        f"{cell!r} may be {reading['.']:.15g} or {reading[',']:.15g}; write it "
+                        "without a thousands mark, or with other than three decimals",
                     )
         return [reading["." if "." in marks else ","] for reading in readings]
 
@@ -113,110 +135,156 @@ class Table:
         first = dict(self.rows[:1]).get(line)
         if first and not any(map(_readings, first)):
             message += ". If this row holds units or a second header, remove it"
-        return InputError(f"{self.path}, line {line}: {message}.")
-
-    @property
-    def titles(self) -> str:
-        return ", ".join(filter(None, self.header))
+        return InputError(f"{self.name}, line {line}: {message}.")
 
 
-def read_table(path: Path, key: str | None = None) -> Table:
-    """The rows under the header: the first row with a cell called `key`, or the first full one.
+def is_blank(cell: str) -> bool:
+    return _EUROSTAT_FLAGS.sub("", cell).casefold() in BLANKS
 
-    Empty rows, comments after #, repeats of the header and rows of totals are left out.
+
+def is_total(row: list[str]) -> bool:
+    return next(filter(None, row)).casefold().rstrip(":") in _TOTALS
+
+
+def read_tables(
+    path: Path, is_header: Callable[[list[str]], bool], sheets: Sequence[str], pick: Pick
+) -> list[Table]:
+    """A table for each of `sheets`, or else for the file's one sheet of data.
+
+    Its header is the first row that `is_header`, or else the first full one. It holds the rows
+    that `pick` keeps, without empty rows, comments after #, notes and repeats of the header.
     """
-    if path.stat().st_size > MAX_BYTES:
-        raise InputError(f"{path} is over {MAX_BYTES >> 20} MiB; expected a small CSV table.")
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-        splits = {separator: _split(text, separator) for separator in _SEPARATORS}
-    except (UnicodeDecodeError, csv.Error) as error:
-        raise InputError(f'{path} is not UTF-8 text. Save it as "CSV UTF-8".') from error
-    separator = max(splits, key=lambda each: _usual_width(splits[each])[1])
-    rows, (width, _) = splits[separator], _usual_width(splits[separator])
-    tops = [n for n, (_, row) in enumerate(rows) if _filled(row) > 1]
-    named = [n for n in tops if key and match_key(key) in map(match_key, rows[n][1])]
-    top = (named or [n for n in tops if _filled(rows[n][1]) >= width] or [len(rows)])[0]
-    if top + 1 >= len(rows) or all(_readings(cell) for cell in rows[top][1] if cell):
-        raise InputError(
-            f"{path} holds no table; expected a header row, then rows of two or more columns "
-            "separated by commas, semicolons or tabs."
-        )
-    header = rows[top][1]
-    table = Table(path, header, [], separator)
-    for line, row in rows[top + 1 :]:
-        if any(row[len(header) :]):
-            raise table.fault(line, f"found more cells than the {len(header)} of the header")
-        first = next(filter(None, row)).casefold().rstrip(":")
-        is_note = _filled(row) == 1 and re.match(r"(sources?|notes?)\b", first)
-        if row != header and first not in _FOOTERS and not is_note:
-            table.rows.append((line, row + [""] * (len(header) - len(row))))
-    return table
+    names = {match_key(name): name for name in sheet_names(path)}
+    if unknown := [name for name in sheets if match_key(name) not in names]:
+        choices = valid_choices(unknown[0], filter(None, names.values()))
+        raise InputError(f"{path} has no sheet {unknown[0]!r}. {choices}")
+    wanted = [names[match_key(name)] for name in sheets]
+    wanted = wanted or [name for name in names.values() if not _ABOUT_THE_DATA.search(name)]
+    found: list[tuple[bool, str, list[Row], Sheet]] = []
+    for name in wanted or names.values():
+        sheet = read_sheet(path, name)
+        if (top := list(islice(sheet.rows, TOP_ROWS))) or sheets:
+            found.append((any(is_header(row) for _, row in top), name, top, sheet))
+        if not sheets and sum(has_header for has_header, *_ in found) > 1:
+            break
+    if not sheets:
+        found = [each for each in found if each[0]] or found
+        if len(found) != 1:
+            several = f'{path} has several sheets of data. Name one with sheet = "...".'
+            choices = valid_choices(None, wanted)
+            raise InputError(f"{several} {choices}") if found else _no_table(str(path))
+    return [
+        _table(f"{path}, sheet {name}" if name else str(path), top, sheet, is_header, pick)
+        for _, name, top, sheet in found
+    ]
 
 
-def read_series(path: Path, column: str | None, *, counts: bool) -> dict[str, dict[int, float]]:
-    """Values by zone and year. Without a zone column the only zone is called ""."""
-    table = read_table(path, "year")
-    when, where = table.find("year", "date"), table.find("zone", "district", "region")
-    if when is None:
-        raise InputError(f"{path} has the columns {table.titles}; expected one called year.")
-    values = table.numbers(table.value_column(column, (when, where)), counts=counts)
-    series: dict[str, dict[int, float]] = {}
-    for (line, row), year, value in zip(table.rows, table.years(when), values, strict=True):
-        if where is not None and not row[where]:
-            raise table.fault(line, "the zone is blank; name it in every row")
-        by_year = series.setdefault("" if where is None else match_key(row[where]), {})
-        if not 0 <= value <= 1e15:
-            found = "no value" if math.isnan(value) else f"{value:g}"
-            raise table.fault(line, f"found {found} for {year}; expected 0 or more, up to 1e15")
-        if year in by_year:
-            raise table.fault(
-                line, f"{year} comes twice; keep one row, or add a column called zone"
-            )
-        by_year[year] = value
-    return series
-
-
-def read_lookup(path: Path, key: str | None, column: str | None) -> dict[str, float]:
+def read_lookup(
+    path: Path,
+    key: str | None,
+    column: str | None,
+    *,
+    sheet: str | None = None,
+    pick: Pick | None = None,
+) -> dict[str, float]:
     """Values by district, NaN where blank. Districts are in the column `key`, or else the first."""
-    table = read_table(path, key)
+    known = {match_key(name) for name in (key, column, *(pick or ())) if name}
+
+    def is_header(row: list[str]) -> bool:
+        return filled(row) > 1 and not known.isdisjoint(map(match_key, row))
+
+    (table,) = read_tables(path, is_header, [sheet] if sheet else [], pick or {})
+    table.rows[:] = [(line, row) for line, row in table.rows if not is_total(row)]
+    picked = [table.find(name) for name, values in (pick or {}).items() if len(values) == 1]
     names = table.find(key) if key else None
     if names is None:
-        names = next(index for index, title in enumerate(table.header) if title)
-    values = table.numbers(table.value_column(column, (names,)))
+        titled = [at for at, title in enumerate(table.header) if title]
+        names = min(titled, key=lambda at: at in picked)
+    values = table.numbers(table.value_column(column, (names, *picked)))
     lookup: dict[str, float] = {}
     for (line, row), value in zip(table.rows, values, strict=True):
         if not row[names]:
             raise table.fault(line, "the district is blank; name it in every row")
         if match_key(row[names]) in lookup:
-            raise table.fault(line, f"{row[names]!r} comes twice; keep one row a district")
+            raise table.fault(
+                line, f"{row[names]!r} comes twice; keep one row a district, or pick them with rows"
+            )
         lookup[match_key(row[names])] = value
     return lookup
 
 
-def _split(text: str, separator: str) -> list[Row]:
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-    rows = [(reader.line_num, [cell.replace("\0", "").strip() for cell in row]) for row in reader]
-    return [
-        (line, row)
-        for line, row in rows
-        if any(cell.casefold() not in _BLANKS for cell in row) and not _COMMENT.match(row[0])
-    ]
+def _no_table(name: str) -> InputError:
+    return InputError(
+        f"{name} holds no table; expected a header row, then rows of two or more columns "
+        "separated by commas, semicolons or tabs."
+    )
 
 
-def _filled(row: list[str]) -> int:
-    return len(row) - row.count("")
+def _table(
+    name: str, top: list[Row], sheet: Sheet, is_header: Callable[[list[str]], bool], pick: Pick
+) -> Table:
+    width = usual_width(top)[0]
+    named = [n for n, (_, row) in enumerate(top) if is_header(row)]
+    at = (named or [n for n, (_, row) in enumerate(top) if filled(row) >= width] or [len(top)])[0]
+    if at + 1 >= len(top) or (not named and all(_readings(cell) for cell in top[at][1] if cell)):
+        raise _no_table(name)
+    header, below = top[at][1], top[at + 1][1]
+    rows, separator = chain(top[at + 1 :], sheet.rows), sheet.separator
+    if below[0].endswith(("(Labels)", "(Codes)")):  # Eurostat's sheets name their labels here.
+        header, _ = [low or high for high, low in zip(header, below, strict=False)], next(rows)
+    elif re.fullmatch(r"[\w,]+\\time(_period)?", header[0], re.IGNORECASE):
+        # Eurostat's TSV packs all labels into one cell, and has decimal points.
+        header, separator = [*header[0].partition("\\")[0].split(","), *header[1:]], ","
+        rows = chain((line, [*row[0].split(","), *row[1:]]) for line, row in rows)
+    table = Table(name, header, separator, [" ".join(filter(None, row)) for _, row in top[:at]])
+    table.rows.extend(islice(_picked(table, _body(table, rows), pick), MAX_CELLS // len(header)))
+    if len(table.rows) == MAX_CELLS // len(header):
+        raise InputError(
+            f"{name} has over {MAX_CELLS:,} cells. Pick some with rows = {{ column = value }}; "
+            f"the columns are {', '.join(filter(None, header))}."
+        )
+    return table
 
 
-def _usual_width(rows: list[Row]) -> tuple[int, int]:
-    """The commonest count of filled cells above one, and how many rows have it."""
-    widths = Counter(_filled(row) for _, row in reversed(rows) if _filled(row) > 1)
-    return widths.most_common(1)[0] if widths else (2, 0)
+def _body(table: Table, rows: Iterable[Row]) -> Iterator[Row]:
+    width = len(table.header)
+    for line, row in rows:
+        if filled(row) == 1:
+            text = "".join(row).casefold()
+            if _LEGEND.match(text):
+                return
+            if re.match(r"(sources?|notes?)\b", text):
+                continue
+        if any(row[width:]):
+            raise table.fault(line, f"found more cells than the {width} of the header")
+        if row != table.header:
+            yield line, row + [""] * (width - len(row))
+
+
+def _picked(table: Table, rows: Iterable[Row], pick: Pick) -> Iterator[Row]:
+    key_of, is_empty = lru_cache(1 << 16)(match_key), True
+    tests = [(table.column(name, "rows"), set(map(match_key, pick[name]))) for name in pick]
+    refused: list[dict[str, None]] = [{} for _ in tests]
+    for line, row in rows:
+        for (column, wanted), others in zip(tests, refused, strict=True):
+            if key_of(row[column]) not in wanted:
+                others[row[column]] = None
+                break
+        else:
+            is_empty = False
+            yield line, row
+    if is_empty and any(refused):  # The last test that any row reached is the one that none passed.
+        name, others = [each for each in zip(pick, refused, strict=True) if each[1]][-1]
+        value, among = pick[name][0], " among those picked" * (len(pick) > 1)
+        choices = valid_choices(value, filter(None, others))
+        raise InputError(f"{table.name} has no row with {name} = {value!r}{among}. {choices}")
 
 
 def _readings(cell: str) -> dict[str, float]:
     """What a cell means under each decimal mark that fits it."""
-    cell = unicodedata.normalize("NFKC", cell)
+    if isinstance(cell, Number):
+        return dict.fromkeys(_NOTATIONS, float(cell))
+    cell = _EUROSTAT_FLAGS.sub("", unicodedata.normalize("NFKC", cell))
     text = re.sub(r"(?<=\d)[\s'\u2019](?=\d{3})", "", cell).replace("\u2212", "-")
     readings = {}
     for mark, notation in _NOTATIONS.items():

@@ -10,9 +10,11 @@ import numpy as np
 
 from gsvm_gpu.backends import Array, Backend, to_host
 from gsvm_gpu.backends.cluster import Shared
+from gsvm_gpu.drivers.classes import count_classes
 from gsvm_gpu.grids.demand import Demand
-from gsvm_gpu.grids.land import Areas, Change, LandState, change_between
+from gsvm_gpu.grids.land import Areas, Change, LandState, change_between, count_cells
 from gsvm_gpu.growth.ensemble import Development, Ensemble, Reference
+from gsvm_gpu.growth.sleuth.world import CLOSED
 from gsvm_gpu.pipeline.model import FittedModels
 from gsvm_gpu.pipeline.region import Region
 from gsvm_gpu.pipeline.trials import truth_of
@@ -148,6 +150,28 @@ def allowed_cells(start: LandState, excluded: Array | None, within: Array | None
     if within is not None:
         allowed &= within
     return allowed
+
+
+def open_cells(region: Region, within: Array | None = None) -> Array:
+    """A new grid of the cells that a simulation of the region may build on."""
+    settings, incentive = region.settings, region.incentive
+    is_sleuth = settings.automaton == "sleuth"
+    is_restricted = not is_sleuth or settings.sleuth.variant != "unrestricted"
+    start = region.state(settings.period[0])
+    allowed = allowed_cells(start, region.excluded if is_restricted else None, within)
+    if incentive is not None:
+        allowed &= incentive > 0
+    if is_sleuth and is_restricted and region.graded_exclusion is not None:
+        allowed &= region.graded_exclusion < CLOSED
+    return allowed
+
+
+def count_by_zone(cells: Array, zones: Areas | None) -> np.ndarray:
+    """The true `cells` in each zone. With no zones, the whole region is one."""
+    if not zones:
+        return np.array([count_cells(cells)])
+    counts = count_classes(zones.index, cells)
+    return np.array([counts.get(number + 1, 0) for number in range(len(zones.names))])
 
 
 def grown(start: LandState, development: Development) -> Array:

@@ -3,13 +3,15 @@ from math import nan
 import pytest
 
 from gsvm_gpu.errors import InputError
-from gsvm_gpu.io.tables import read_lookup, read_series
+from gsvm_gpu.io.series import read_series
+from gsvm_gpu.io.study.simulate import DemandSpec
+from gsvm_gpu.io.tables import read_lookup
 
 
-def series(tmp_path, text, column=None, counts=True):
+def series(tmp_path, text, column=None):
     path = tmp_path / "demand.csv"
     path.write_bytes(text.encode() if isinstance(text, str) else text)
-    return read_series(path, column, counts=counts)
+    return read_series(path, DemandSpec(table=path, column=column)).by_zone
 
 
 @pytest.mark.parametrize(

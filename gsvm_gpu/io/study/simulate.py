@@ -1,13 +1,18 @@
 """The [calibrate] and [simulate] tables."""
 
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Discriminator, Field, Tag, model_validator
 
-from gsvm_gpu.io.study.layers import InputPath, Year
-from gsvm_gpu.pipeline.settings.section import Amount, Positive, Section, Whole
+from gsvm_gpu.io.sheets import SUFFIXES
+from gsvm_gpu.io.study.layers import Codes, InputPath, Year
+from gsvm_gpu.pipeline.settings.section import Amount, OneOrMore, Positive, Section, Whole
 
 MAX_YEARS = 250
+PEOPLE_IN = {"people": 1.0, "thousands": 1e3, "millions": 1e6}
+SQUARE_METRES_IN = {"m2": 1.0, "ha": 1e4, "km2": 1e6, "acres": 4046.8564224, "mi2": 1609.344**2}
+Unit = Literal["cells", "m2", "ha", "km2", "acres", "mi2", "people", "thousands", "millions"]
 
 
 def _runs_forward(period: tuple[int, int]) -> tuple[int, int]:
@@ -30,9 +35,12 @@ class DemandSpec(Section):
     table: Series | None = None
     population: Series | None = None
     zones: Annotated[dict[str, Amount], Field(min_length=1)] | None = None
+    sheet: Annotated[tuple[str, ...], OneOrMore] | None = None
+    rows: dict[str, Codes] | None = None
     column: str | None = None
-    unit: Literal["cells", "m2", "ha", "km2"] = "cells"
-    cumulative: bool = True
+    zone_column: str | None = None
+    unit: Unit | None = None
+    cumulative: bool | None = None
     people_per_hectare: Positive | None = None
 
     @model_validator(mode="before")
@@ -47,14 +55,22 @@ class DemandSpec(Section):
             raise ValueError("expected exactly one of table, population and zones")
         if self.people_per_hectare and not self.population:
             raise ValueError("people_per_hectare applies only to a population series")
-        if self.population and (self.unit != "cells" or not self.cumulative):
-            raise ValueError("unit and cumulative do not apply to a population series")
+        if self.population and (self.unit in SQUARE_METRES_IN or self.cumulative is False):
+            raise ValueError(
+                "a population series counts all people, so it takes no unit of land and no "
+                f"cumulative = false; its units are {', '.join(PEOPLE_IN)}"
+            )
+        if not self.population and self.unit in PEOPLE_IN:
+            raise ValueError(f'unit = "{self.unit}" applies only to a population series')
+        has_file = isinstance(self.table or self.population, Path)
+        if not has_file and (self.sheet or self.rows or self.zone_column):
+            raise ValueError("sheet, rows and zone_column apply only to a file")
         return self
 
 
 def _kind_of_demand(given: Any) -> str:
     if isinstance(given, str) and not given.isdigit():
-        return "a table" if given.lower().endswith((".csv", ".tsv", ".txt")) else "a rule"
+        return "a table" if given.lower().endswith(SUFFIXES) else "a rule"
     return "a table" if isinstance(given, dict | DemandSpec) else "a number"
 
 

@@ -8,26 +8,34 @@ from pathlib import Path
 import numpy as np
 
 from gsvm_gpu.backends import Array
-from gsvm_gpu.drivers.classes import count_classes
-from gsvm_gpu.errors import InputError
+from gsvm_gpu.errors import InputError, nearest_choice
 from gsvm_gpu.grids.demand import (
     Demand,
     apportion,
+    apportion_within,
     from_milestones,
     from_population,
     spread,
     trend,
 )
-from gsvm_gpu.grids.land import count_cells
-from gsvm_gpu.io.study.simulate import DemandSpec, SimulateSettings
-from gsvm_gpu.io.tables import list_codes, match_key, read_series
+from gsvm_gpu.io.headings import PEOPLE, Meaning
+from gsvm_gpu.io.series import Series, read_series, stated_meaning
+from gsvm_gpu.io.study.simulate import SQUARE_METRES_IN, DemandSpec, SimulateSettings
+from gsvm_gpu.io.tables import list_codes, match_key
 from gsvm_gpu.pipeline.region import Region
+from gsvm_gpu.pipeline.simulation import count_by_zone, open_cells
 from gsvm_gpu.progress import note
 
-_SQUARE_METRES = {"m2": 1.0, "ha": 1e4, "km2": 1e6}
 _SAME_GROUND = 0.99
+_POOR_FIT = 2
+"""A trend fits badly if the pace of some period is this many times faster or slower."""
 
-Series = dict[int, float]
+_IF_STEPS = (
+    "If each row is the land added since the row before, write "
+    "demand = { table = ..., cumulative = false }"
+)
+
+ByYear = dict[int, float]
 
 
 class DemandResolver:
@@ -38,6 +46,7 @@ class DemandResolver:
         self.period = self.start, self.end = settings.period
         self.past = [year for year in region.years if year <= self.start]
         self.source = f"{region.name}: simulate.demand"
+        self.doubts: list[str] = []
 
     def resolve(self) -> Demand:
         within = None
@@ -53,7 +62,8 @@ class DemandResolver:
             within = end.valid if (start.developable & ~end.valid).any() else None
         cells, names = np.array(rows, np.int64).T[..., None], self._zone_names()
         said = f"{cells.sum():,} cells from {self.start} to {self.end}: {origin}"
-        return Demand(cells, f"{said}, in {len(names)} zones" if names else said, names, within)
+        said += f", in {len(names)} zones" * bool(names)
+        return Demand(cells, said, names, within, tuple(self.doubts))
 
     def _zone_names(self) -> tuple[str, ...]:
         if not self.per_zone:
@@ -63,10 +73,7 @@ class DemandResolver:
         return self.region.zones.names
 
     def _count(self, cells: Array) -> np.ndarray:
-        if not (zones := self.region.zones if self.per_zone else None):
-            return np.array([count_cells(cells)])
-        counts = count_classes(zones.index, cells)
-        return np.array([counts.get(number + 1, 0) for number in range(len(zones.names))])
+        return count_by_zone(cells, self.region.zones if self.per_zone else None)
 
     def _gains(self, first: int, second: int) -> np.ndarray:
         return self._count(self.region.state(first).developable & self.region.state(second).urban)
@@ -84,29 +91,39 @@ class DemandResolver:
         return shared
 
     def _from_trend(self) -> tuple[list[np.ndarray], str]:
-        rates = np.array([trend(self.past, totals) for totals in self._urban_totals(self.past)])
-        gains = sum(self._gains(*pair).sum() for pair in pairwise(self.past))
-        if rates.max() <= 0:
-            note(
-                f"Urban land did not grow from {self.past[0]} to {self.start}: the trend adds none."
+        totals = self._urban_totals(self.past)
+        rates = np.maximum([trend(self.past, each) for each in totals], 0)
+        if not rates.any():
+            note(f"The trend of urban land from {self.past[0]} to {self.start} does not rise.")
+        slope = trend(self.past, totals.sum(axis=0))
+        paces = np.diff(totals.sum(axis=0)) / np.diff(self.past)
+        if ((paces > _POOR_FIT * abs(slope)) | (_POOR_FIT * paces < slope)).any():
+            said = (
+                f"{pace:,.0f} in {first}-{second}"
+                for pace, (first, second) in zip(paces, pairwise(self.past), strict=True)
             )
-        rows = [spread(max(rate, 0) * (self.end - self.start), self.period) for rate in rates]
-        return rows, (
-            f"the trend since {self.past[0]}, a net {rates.sum():,.0f} cells a year "
-            f"(the gross gain was {gains / (self.start - self.past[0]):,.0f} a year)"
+            self.doubts.append(
+                f"The trend of {slope:,.0f} cells a year fits the maps badly: urban land changed "
+                f"each year by {', '.join(said)}. Check the maps, or give the demand yourself."
+            )
+        rows = [spread(rate * (self.end - self.start), self.period) for rate in rates]
+        return (
+            rows,
+            f"the trend in total urban land since {self.past[0]}, {rates.sum():,.0f} a year",
         )
 
     def _divided(self, yearly: np.ndarray) -> list[np.ndarray]:
-        """Share a region's demand as the zones shared its last growth, or else by open land."""
+        """Share a region's demand as the zones shared its last growth, or else by open land.
+
+        What a zone has no room for goes to the others.
+        """
         if not self.per_zone:
             return [yearly]
+        room = self._count(open_cells(self.region))
         weights = self._gains(*self.past[-2:]) if len(self.past) > 1 else np.zeros(1)
-        if not weights.any():
-            free, excluded = self.region.state(self.start).developable, self.region.excluded
-            weights = self._count(free if excluded is None else free & ~excluded)
-        if not weights.any():
+        if not (weights := weights if weights.any() else room).any():
             raise InputError(f"{self.source} is per zone, but no zone holds open land.")
-        owed = apportion(int(yearly.sum()), weights)
+        owed = apportion_within(int(yearly.sum()), weights, room)
         columns = []
         for cells in yearly:
             columns.append(apportion(int(cells), owed) if cells else np.zeros_like(owed))
@@ -117,38 +134,39 @@ class DemandResolver:
         given = spec.table or spec.population
         if isinstance(given, Path):
             self.source = str(given)
-            series = read_series(given, spec.column, counts=spec.unit == "cells")
-        elif given:
-            series = {"": given}
+            series = self.region.store.call(read_series, given, spec)
         else:
-            series = {
-                match_key(zone): {self.end: size} for zone, size in (spec.zones or {}).items()
-            }
-        divide, self.per_zone = self.per_zone, "" not in series
-        each = self._by_zone(series) if self.per_zone else [series[""]]
-        if spec.population:
-            rows, origin = self._from_population(spec, each)
+            totals = {match_key(zone): {self.end: n} for zone, n in (spec.zones or {}).items()}
+            series = Series({"": given} if given else totals, stated_meaning(spec, Meaning()))
+        by_zone = series.by_zone
+        # A published table names its one place, under a title such as "region".
+        is_whole = "" in by_zone or (len(by_zone) == 1 and not self.region.zones)
+        divide, self.per_zone = self.per_zone, not is_whole
+        each = list(by_zone.values()) if is_whole else self._by_zone(by_zone)
+        if series.meaning.unit == PEOPLE:
+            rows, origin = self._from_population(spec, series, each)
         else:
-            rows = [self._from_table(spec, table) for table in each]
-            origin = f"from {given.name}" if isinstance(given, Path) else "as given"
+            rows = self._from_land(spec, series, each)
+            unit = series.meaning.unit or "cells"
+            origin = f"from {given.name}, in {unit}" if isinstance(given, Path) else "as given"
         if divide and not self.per_zone:
             self.per_zone = True
             rows = self._divided(rows[0])
         return rows, origin
 
-    def _by_zone(self, series: dict[str, Series]) -> list[Series]:
+    def _by_zone(self, series: dict[str, ByYear]) -> list[ByYear]:
         names = self._zone_names()
         keys = list(map(match_key, names))
         if unknown := [zone for zone in series if zone not in keys]:
             raise InputError(
                 f"{self.source} names the zone {unknown[0]!r}; the zones on the grid are "
-                f"{list_codes(names)}."
+                f"{list_codes(names)}.{nearest_choice(unknown[0], names)}"
             )
         if idle := [name for name, key in zip(names, keys, strict=True) if key not in series]:
             note(f"No demand is given for the zones {list_codes(idle)}, so they will not grow.")
         return [series.get(key, {}) for key in keys]
 
-    def _check_years(self, series: Series, first: int | None) -> None:
+    def _check_years(self, series: ByYear, first: int | None) -> None:
         if max(series) < self.end or (first and min(series) > first):
             wanted = f"{first} to {self.end}" if first else f"up to {self.end}"
             raise InputError(
@@ -156,37 +174,84 @@ class DemandResolver:
                 "Add rows, or shorten simulate.period."
             )
 
-    def _from_table(self, spec: DemandSpec, table: Series) -> np.ndarray:
-        if not table:
-            return spread(0, self.period)
-        self._check_years(table, None)
-        years = sorted(table)
-        area = np.array([table[year] for year in years])
-        if not spec.cumulative:
-            area = area.cumsum()
-        stated = "cumulative" in spec.model_fields_set
-        level = len(area) > 1 and area[0] > 0 and not np.ptp(area) and not stated
-        if level or (np.diff(area) < 0).any():
-            raise InputError(
-                f"{self.source} {'never rises' if level else 'falls'} from year to year; expected "
-                "running totals of new land. If each row is the land added since the row before, "
-                "write demand = { table = ..., cumulative = false }."
+    def _from_land(self, spec: DemandSpec, series: Series, each: list[ByYear]) -> list[np.ndarray]:
+        meaning, rows = series.meaning, []
+        scale = meaning.factor or 1.0
+        if meaning.unit in SQUARE_METRES_IN:
+            scale *= SQUARE_METRES_IN[meaning.unit] / self.region.grid.cell_area
+        for table in filter(None, each):
+            self._check_years(table, None)
+        if spec.cumulative is None:
+            self._refuse_if_steps(series, each, scale)
+        for table in each:
+            if not table:
+                rows.append(spread(0, self.period))
+                continue
+            years = sorted(table)
+            area = scale * np.array([table[year] for year in years])
+            if meaning.is_per_year and not spec.cumulative:
+                area = (area * np.diff(years, prepend=min(self.start, years[0]))).cumsum()
+            elif spec.cumulative is False:
+                area = area.cumsum()
+            elif (falls := np.flatnonzero(np.diff(area) < 0)).size:
+                before, after = years[falls[0] : falls[0] + 2]
+                raise InputError(
+                    f"{self.source} falls from {table[before]:.15g} in {before} to "
+                    f"{table[after]:.15g} in {after}; expected running totals. {_IF_STEPS}."
+                )
+            if years[0] <= self.start:
+                area -= np.interp(self.start, years, area)
+            added = {year: n for year, n in zip(years, area, strict=True) if year > self.start}
+            rows.append(from_milestones(added, self.period))
+        return rows
+
+    def _refuse_if_steps(self, series: Series, each: list[ByYear], scale: float) -> None:
+        """Refuse rows that may as well be what each step adds as running totals.
+
+        Read as running totals, such rows would put most growth before the first of them.
+        """
+        urban, doubtful = self._count(self.region.state(self.start).urban), []
+        for table, built in zip(each, urban, strict=True):
+            years = sorted(table)
+            area = scale * np.array([table[year] for year in years])
+            if len(years) < 2 or not area[0] or (np.diff(area) < 0).any():
+                continue
+            is_total = years[0] <= self.start and np.interp(self.start, years, area) > built / 2
+            first = area[0] / (
+                years[0] - self.start if years[0] > self.start else np.diff(years)[0]
             )
-        if years[0] <= self.start:
-            area -= np.interp(self.start, years, area)
-        if spec.unit != "cells":
-            area *= _SQUARE_METRES[spec.unit] / self.region.grid.cell_area
-        added = {year: cells for year, cells in zip(years, area, strict=True) if year > self.start}
-        return from_milestones(added, self.period)
+            later = (np.diff(area) / np.diff(years)).max()
+            is_front_loaded = first >= later * (2 if len(years) > 2 else 3) and not is_total
+            may_be_steps = series.meaning.is_step or is_front_loaded or not later
+            doubtful.append((is_total if series.meaning.is_per_year else may_be_steps, table))
+        tables = [table for is_doubtful, table in doubtful if is_doubtful]
+        if 2 * len(tables) > len(doubtful):
+            rows = [f"{value:.15g} in {year}" for year, value in sorted(tables[0].items())[:3]]
+            found = "never rises" if len(set(tables[0].values())) == 1 else "can be read two ways"
+            heading = f" under {series.heading!r}" if series.heading else ""
+            raise InputError(
+                f"{self.source} {found}: it has {', '.join(rows)}{heading}. {_IF_STEPS}; if the "
+                f"rows are running totals of new land, cumulative = true; and if they are all "
+                f"urban land, add a row for {self.start}."
+            )
 
     def _from_population(
-        self, spec: DemandSpec, each: list[Series]
+        self, spec: DemandSpec, series: Series, each: list[ByYear]
     ) -> tuple[list[np.ndarray], str]:
+        meaning = series.meaning
+        if not spec.population and (meaning.is_step or spec.cumulative is False):
+            raise InputError(
+                f"{self.source} holds people added ({series.heading!r}); expected the whole "
+                'population of each year. Give that, as demand = { population = "..." }.'
+            )
         for people in filter(None, each):
             self._check_years(people, self.start)
+        each = [{year: n * (meaning.factor or 1) for year, n in one.items()} for one in each]
         hectares = self.region.grid.cell_area / 1e4
         if spec.people_per_hectare:
             rates = np.full(len(each), 1 / (spec.people_per_hectare * hectares))
+            if isinstance(spec.population, Path) and not meaning.factor:
+                self._refuse_if_thousands(each, rates[0])
         else:
             rates = self._cells_per_person(each)
         rows = [
@@ -200,20 +265,44 @@ class DemandResolver:
         )
         return rows, f"land for new people{density}"
 
-    def _cells_per_person(self, each: list[Series]) -> np.ndarray:
-        """The land that each new person took on past maps, or else what each holds at the start."""
+    def _refuse_if_thousands(self, each: list[ByYear], cells_per_person: float) -> None:
+        """Refuse people who would fill the city's land better if they were counted in thousands."""
+        people = sum(_interpolated(one, [self.start])[0] for one in each if one)
+        urban = self._count(self.region.state(self.start).urban)
+        cells = sum(count for count, one in zip(urban, each, strict=True) if one)
+        if 0 < people * cells_per_person < cells / 1000**0.5:
+            raise InputError(
+                f"{self.source} has {people:.15g} people in {self.start}, too few for "
+                f'{cells:,} urban cells at people_per_hectare. Write unit = "thousands" or '
+                '"millions" if it counts those, and else unit = "people".'
+            )
+
+    def _cells_per_person(self, each: list[ByYear]) -> np.ndarray:
+        """The land that each new person took on past maps, or else what each holds at the start.
+
+        A zone that has no people or no urban land yet takes the rate of all zones together.
+        """
         years = [
             year for year in self.past if year >= max(min(people) for people in each if people)
         ]
-        rates = np.zeros(len(each))
-        for zone, (people, cells) in enumerate(zip(each, self._urban_totals(years), strict=True)):
-            if not people:
-                continue
-            counts = np.interp(years, sorted(people), [people[year] for year in sorted(people)])
-            if not counts[-1]:
-                raise InputError(
-                    f"{self.source} has no people in {self.start}. Give people_per_hectare."
-                )
-            marginal = trend(counts.tolist(), cells) if np.ptp(counts) else 0
-            rates[zone] = marginal if marginal > 0 else cells[-1] / counts[-1]
+        listed = [zone for zone, people in enumerate(each) if people]
+        counts = np.array([_interpolated(each[zone], years) for zone in listed])
+        cells = self._urban_totals(years)[listed]
+        if not counts[:, -1].any():
+            raise InputError(
+                f"{self.source} has no people in {self.start}. Give people_per_hectare."
+            )
+
+        def rate(people: np.ndarray, urban: np.ndarray) -> float:
+            if not people[-1]:
+                return 0.0
+            marginal = trend(people.tolist(), urban) if np.ptp(people) else 0
+            return marginal if marginal > 0 else urban[-1] / people[-1]
+
+        rates, overall = np.zeros(len(each)), rate(counts.sum(axis=0), cells.sum(axis=0))
+        rates[listed] = [rate(*own) or overall for own in zip(counts, cells, strict=True)]
         return rates
+
+
+def _interpolated(series: ByYear, years: list[int]) -> np.ndarray:
+    return np.interp(years, sorted(series), [series[year] for year in sorted(series)])
