@@ -15,6 +15,7 @@ from rasterio.errors import RasterioError
 from gsvm_gpu.backends import Array, backend_of
 from gsvm_gpu.grids.layer import strips
 
+WGS84 = CRS.from_epsg(4326)
 _EQUATOR_RADIUS = 6_378_137.0
 _ECCENTRICITY_SQUARED = 6.694_379_990_14e-3
 _TRUSTED_SCALE_ERROR = 0.01
@@ -50,44 +51,63 @@ class Grid:
         height, width = math.hypot(b, e), math.hypot(a, d)
         if math.isclose(height, width, rel_tol=1e-9):
             height = width
-        if not self.crs:
-            return height, width
-        if self.crs.is_geographic:
+        if self.crs and self.crs.is_geographic:
             return self.ground_size(self.shape[0] / 2)
-        if not self.crs.is_projected:
-            return height, width
-        metres = self.crs.linear_units_factor[1]
-        nominal = height * metres, width * metres
+        nominal = height * self._metres_a_unit, width * self._metres_a_unit
+        if not is_placed(self.crs):
+            return nominal
         ground = self.ground_size(self.shape[0] / 2)
         stretch = max(abs(real / said - 1) for real, said in zip(ground, nominal, strict=True))
         return ground if stretch > _TRUSTED_SCALE_ERROR else nominal
+
+    @property
+    def _metres_a_unit(self) -> float:
+        return self.crs.units_factor[1] if self.crs else 1.0
 
     @property
     def relative_cell_size(self) -> tuple[float, float]:
         """A cell's height and width, in cell widths."""
         return self.cell_size[0] / self.cell_size[1], 1.0
 
-    @property
+    @cached_property
     def cell_area(self) -> float:
-        """Square metres."""
-        return self.cell_size[0] * self.cell_size[1]
+        """Square metres. Less than height times width where a projection shears the cells."""
+        nominal = abs(self.transform.determinant) * self._metres_a_unit**2
+        if not self.crs or not is_placed(self.crs):
+            return nominal
+        (down_east, across_east), (down_north, across_north) = self._sides(self.shape[0] / 2)
+        ground = float(abs(down_east * across_north - across_east * down_north))
+        stretched = abs(ground / nominal - 1) > 2 * _TRUSTED_SCALE_ERROR
+        return ground if stretched or self.crs.is_geographic else nominal
 
     def ground_size(self, row: float) -> tuple[float, float]:
         """Height and width in metres of the middle cell of a row. NaN if it is off the Earth."""
+        height, width = np.hypot(*self._sides(row))
+        return float(height), float(width)
+
+    def _sides(self, row: float) -> tuple[np.ndarray, np.ndarray]:
+        """Metres east, and metres north, in a step down and a step across a row's middle cell."""
         x, y = self.locate(
             self.shape[1] / 2 + np.array([0, 0, -0.5, 0.5]), row + np.array([-0.5, 0.5, 0, 0])
         )
-        try:
-            with gdal_errors():
-                longitude, latitude = np.radians(warp.transform(self.crs, "EPSG:4326", x, y))
-        except RasterioError:
-            return math.nan, math.nan
+        longitude, latitude = np.radians(move_points(x, y, self.crs, WGS84))
         bulge = 1 - _ECCENTRICITY_SQUARED * math.sin(latitude[2]) ** 2
         north = _EQUATOR_RADIUS * (1 - _ECCENTRICITY_SQUARED) / bulge**1.5
         east = _EQUATOR_RADIUS * math.cos(latitude[2]) / bulge**0.5
         turn = (longitude[1::2] - longitude[::2] + math.pi) % math.tau - math.pi
-        height, width = np.hypot(east * turn, north * (latitude[1::2] - latitude[::2]))
-        return float(height), float(width)
+        return east * turn, north * (latitude[1::2] - latitude[::2])
+
+    def central_longitude(self) -> float:
+        """Degrees east of the grid's centre, in its own CRS if that has them. NaN if unknown."""
+        x, y = self.locate(np.array([self.shape[1] / 2]), np.array([self.shape[0] / 2]))
+        if self.crs and self.crs.is_geographic:
+            return float(x[0])
+        return float(move_points(x, y, self.crs, WGS84)[0, 0]) if is_placed(self.crs) else math.nan
+
+    def part(self, rows: slice, columns: slice) -> "Grid":
+        """The grid of a window."""
+        shape = rows.stop - rows.start, columns.stop - columns.start
+        return Grid(shape, self.transform @ Affine.translation(columns.start, rows.start), self.crs)
 
     def locate(self, columns: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """x and y in the CRS of fractional columns and rows; 0, 0 is the grid's outer corner."""
@@ -130,6 +150,21 @@ def gdal_errors() -> Iterator[None]:
         if isinstance(error, RasterioError) or not type(error).__module__.startswith("rasterio."):
             raise
         raise RasterioError(str(error)) from error
+
+
+def is_placed(crs: CRS | None) -> bool:
+    """Whether there is a CRS that is tied to the Earth. A local one gives only a unit."""
+    return bool(crs and (crs.is_geographic or crs.is_projected))
+
+
+def move_points(x: np.ndarray, y: np.ndarray, source: CRS | None, target: CRS | None) -> np.ndarray:
+    """x and y in another CRS, as two rows. NaN where a point has no place in it."""
+    try:
+        with gdal_errors():
+            moved = np.array(warp.transform(source, target, x, y))
+    except RasterioError:
+        return np.full((2, len(x)), np.nan)
+    return np.where(np.isfinite(moved), moved, np.nan)
 
 
 def crs_name(crs: CRS | None) -> str:

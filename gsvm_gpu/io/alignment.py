@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 from rasterio.crs import CRS
 from rasterio.errors import RasterioError
-from rasterio.warp import transform, transform_bounds
+from rasterio.warp import transform_bounds
 
 from gsvm_gpu.errors import InputError
-from gsvm_gpu.grids.grid import Grid, crs_name, describe_extent, gdal_errors
+from gsvm_gpu.grids.grid import Grid, crs_name, describe_extent, gdal_errors, is_placed, move_points
 
 _MAX_DRIFT = 0.05  # Two cell sizes are the same if the grids drift apart by fewer cells than this.
 _ROUNDING = 1e-3  # An offset of fewer cells is rounding, and is not reported.
@@ -58,7 +58,10 @@ class Warp:
 def plan_alignment(path: Path, source: Grid, grid: Grid, *, continuous: bool) -> Shift | Warp:
     """Copy the cells where the two grids line up, and resample them where they do not."""
     height, width = grid.shape
-    if source.transform.is_identity and not source.crs and source.shape == grid.shape:
+    # IDRISI counts a plain picture's cells from its lower left corner.
+    counts_cells = source.transform.is_identity or source.transform[:6] == (1, 0, 0, 0, -1, height)
+    placed = is_placed(source.crs), is_placed(grid.crs)
+    if counts_cells and not placed[0] and source.shape == grid.shape:
         finding = "no georeferencing; matched to the land maps cell by cell"
         return Shift(Axis(0, 1, height), Axis(0, 1, width), finding if source != grid else "")
     # Where the grid's corner, and the ends of its first row and column, fall in the source.
@@ -66,19 +69,20 @@ def plan_alignment(path: Path, source: Grid, grid: Grid, *, continuous: bool) ->
     across, down = columns[1:] - columns[0], rows[1:] - rows[0]
     drift = np.abs([abs(across[0]) - width, across[1], down[0], abs(down[1]) - height]).max()
     findings = []
-    if bool(source.crs) != bool(grid.crs):
+    if placed[0] != placed[1]:
         if drift > 0.5 or across[0] < 0 or down[1] < 0 or max(abs(columns[0]), abs(rows[0])) > 0.5:
             raise _missing_crs_error(path, source, grid)
         drift = 0
         findings.append(
             "taken to share the land maps' unstated CRS"
-            if source.crs
+            if placed[0]
             else f"no CRS; taken to share the land maps' {crs_name(grid.crs)}"
         )
-    elif not _same_coordinates(source.crs, grid):
-        west, south, east, north = check_overlap(path, source.bounds, source.crs, grid)
-        area = (east - west) * (north - south)
-        source_cells = abs(grid.transform.determinant * source.size / area)
+    elif all(placed) and not _same_coordinates(source.crs, grid):
+        check_overlap(path, source.bounds, source.crs, grid)
+        corners = width / 2 + np.array([0, 1, 0]), height / 2 + np.array([0, 0, 1])
+        (across, down) = (each[1:] - each[0] for each in _index_in(source, grid, *corners))
+        source_cells = np.nan_to_num(abs(across[0] * down[1] - across[1] * down[0]), nan=1)
         return _warp(f"reprojected from {crs_name(source.crs)}", source_cells, continuous)
     check_overlap(path, source.bounds, grid.crs, grid)
     if drift > _MAX_DRIFT:
@@ -99,10 +103,34 @@ def plan_alignment(path: Path, source: Grid, grid: Grid, *, continuous: bool) ->
     return Shift(by_row, by_column, "; ".join(findings))
 
 
+def window_under(source: Grid, grid: Grid, margin: int) -> tuple[slice, slice] | None:
+    """The rows and columns of `source` that lie under `grid` or within `margin` cells of it."""
+    rows, columns = np.meshgrid(*(np.linspace(0, length, 17) for length in grid.shape))
+    places = np.array(_index_in(source, grid, columns.ravel(), rows.ravel()))[::-1]
+    places = places[:, np.isfinite(places).all(axis=0)]
+    if not places.size:
+        return None
+    top, left = np.clip(places.min(axis=1) - margin, 0, source.shape).astype(int).tolist()
+    bottom, right = np.clip(places.max(axis=1) + margin + 1, 0, source.shape).astype(int).tolist()
+    return (slice(top, bottom), slice(left, right)) if top < bottom and left < right else None
+
+
+def _index_in(
+    source: Grid, grid: Grid, columns: np.ndarray, rows: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Where the grid's fractional columns and rows fall in the source."""
+    x, y = grid.locate(columns, rows)
+    if source.crs and is_placed(source.crs) and is_placed(grid.crs) and source.crs != grid.crs:
+        x, y = move_points(x, y, grid.crs, source.crs)
+        if source.crs.is_geographic:
+            x += 360 * np.round((source.central_longitude() - x) / 360)
+    return source.index(x, y)
+
+
 def check_overlap(path: Path, bounds: Bounds, crs: CRS | None, grid: Grid) -> Bounds:
     """A layer's bounds in the grid's CRS, or an InputError if they miss the grid."""
     with suppress(RasterioError), gdal_errors():
-        same = crs == grid.crs or not crs or not grid.crs
+        same = crs == grid.crs or not is_placed(crs) or not is_placed(grid.crs)
         # A layer of the whole world has no bounds in a local projection, so look from both sides.
         moved = bounds if same else transform_bounds(crs, grid.crs, *bounds)
         seen = grid.bounds if same else transform_bounds(grid.crs, crs, *grid.bounds)
@@ -120,12 +148,8 @@ def _same_coordinates(crs: CRS | None, grid: Grid) -> bool:
     if crs == grid.crs:
         return True
     corners = np.array([[0, 1, 0], [0, 0, 1]]) * np.array(grid.shape[::-1])[:, None]
-    try:
-        with gdal_errors():
-            moved = np.array(transform(grid.crs, crs, *grid.locate(*corners)))
-    except RasterioError:
-        return False
-    return bool(np.isfinite(moved).all() and np.abs(grid.index(*moved) - corners).max() < _ROUNDING)
+    moved = move_points(*grid.locate(*corners), grid.crs, crs)
+    return bool(np.abs(grid.index(*moved) - corners).max() < _ROUNDING)
 
 
 def _intersect(a: Bounds, b: Bounds) -> bool:
@@ -143,7 +167,7 @@ def _warp(finding: str, source_cells: float, continuous: bool) -> Warp:
 
 
 def _missing_crs_error(path: Path, source: Grid, grid: Grid) -> InputError:
-    lacking = "the land maps have" if source.crs else "it has"
+    lacking = "the land maps have" if is_placed(source.crs) else "it has"
     return InputError(
         f"Cannot place {path}: {lacking} no CRS, and the grids differ. It has {source}, covering "
         f"{describe_extent(source.bounds, source.crs)}; the land maps have {grid}, covering "

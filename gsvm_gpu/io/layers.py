@@ -1,5 +1,6 @@
 """Raster and vector files alike, as grids of numbers, of chosen cells or of named areas."""
 
+from collections.abc import Collection
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -9,6 +10,7 @@ from gsvm_gpu.errors import InputError
 from gsvm_gpu.grids.grid import Grid
 from gsvm_gpu.grids.land import Areas
 from gsvm_gpu.io.rasters import Aligned, read_marks, read_raster
+from gsvm_gpu.io.rasters import raster_codes as raster_codes
 from gsvm_gpu.io.study.layers import LayerSpec
 
 if TYPE_CHECKING:
@@ -26,9 +28,12 @@ def read_features(spec: LayerSpec, grid: Grid) -> "Features":
     return vectors.read_features(spec, grid)
 
 
-def read_layer(spec: LayerSpec, grid: Grid, *, continuous: bool = False) -> Aligned:
+def read_layer(
+    spec: LayerSpec, grid: Grid, *, continuous: bool = False, keep: Collection[float] = ()
+) -> Aligned:
+    """The values of a raster or of a vector's field. `keep` is as for `read_raster`."""
     if not spec.is_vector:
-        return read_raster(spec, grid, continuous=continuous)
+        return read_raster(spec, grid, continuous=continuous, keep=keep)
     layer = read_features(spec, grid).aligned()
     if continuous and layer.labels:
         raise InputError(
@@ -54,15 +59,6 @@ def read_chosen(spec: LayerSpec, grid: Grid, *, thin: bool = False) -> np.ndarra
         return read_marks(spec, grid, chosen).view(bool)
     layer = read_raster(spec, grid)
     return chosen(layer.values) & layer.valid
-
-
-def raster_codes(spec: LayerSpec, codes: tuple[int | float | str, ...]) -> list[float]:
-    try:
-        return [float(code) if isinstance(code, str) else code for code in codes]
-    except ValueError as error:
-        raise InputError(
-            f"{spec.path} holds numbers, but the study asks for {list(codes)}."
-        ) from error
 
 
 def read_areas(spec: LayerSpec, grid: Grid) -> Areas:

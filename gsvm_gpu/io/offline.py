@@ -27,6 +27,8 @@ _SETTINGS = {
     "GDAL_HTTPS_PROXY": "offline://none",
     "GDAL_VRT_ENABLE_PYTHON": "NO",
     "GDAL_CACHEMAX": 64 << 20,
+    # Otherwise x and y without CF's attributes are ignored, and the rows are read upside down.
+    "GDAL_NETCDF_IGNORE_XY_AXIS_NAME_CHECKS": "YES",
 }
 _FILTERS = threading.RLock()
 
@@ -42,20 +44,21 @@ def ignoring(category: type[Warning]) -> Iterator[None]:
 def open_raster(path: Path) -> Iterator[DatasetReader]:
     """Open a local raster. GDAL's errors within the block become an InputError that names it."""
     _check_references(path, set(), 0)
-    with _open(path) as dataset:
+    with open_part(path) as dataset:
         yield dataset
 
 
 @contextmanager
-def _open(path: Path) -> Iterator[DatasetReader]:
+def open_part(path: Path, name: str = "", **settings: str) -> Iterator[DatasetReader]:
+    """Open a file that `open_raster` has checked, or the part of it that GDAL calls `name`."""
     try:
         with (
             gdal_errors(),
-            rasterio.Env(GDAL_NUM_THREADS=str(library_threads()), **_SETTINGS) as env,
+            rasterio.Env(GDAL_NUM_THREADS=str(library_threads()), **_SETTINGS, **settings) as env,
         ):
             drivers = [name for name in env.drivers() if name not in _REMOTE]
             with ignoring(NotGeoreferencedWarning):
-                dataset = DatasetReader(path.absolute(), driver=drivers)
+                dataset = DatasetReader(name or path.absolute(), driver=drivers)
             with dataset:
                 yield dataset
     except RasterioError as error:
@@ -73,7 +76,7 @@ def _check_references(path: Path, checked: set[Path], depth: int) -> None:
     for other in [*filter(Path.is_file, sidecars), *_sources(path)]:
         if other not in checked:
             _check_references(other, checked, depth + 1)
-            with _open(other):
+            with open_part(other):
                 checked.add(other)
 
 

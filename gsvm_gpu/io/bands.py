@@ -1,0 +1,159 @@
+"""One band of a user's raster: where it lies, and its cells without what the file masks."""
+
+import math
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+
+import numpy as np
+from affine import Affine
+from rasterio.crs import CRS
+from rasterio.enums import ColorInterp, MaskFlags
+from rasterio.errors import CRSError
+from rasterio.io import DatasetReader
+from rasterio.windows import Window
+
+from gsvm_gpu.errors import InputError
+from gsvm_gpu.grids.grid import WGS84, Grid, is_placed
+from gsvm_gpu.io import netcdf
+from gsvm_gpu.io.gaps import has_data
+from gsvm_gpu.io.offline import open_part, open_raster
+from gsvm_gpu.io.study.layers import LayerSpec
+
+Cells = tuple[np.ndarray, np.ndarray]
+"""Values, and where they are data. The values are 0 elsewhere."""
+
+
+class Band:
+    """The band that `spec` names. In `grid`, its longitudes are those nearest to `study`'s."""
+
+    def __init__(
+        self, dataset: DatasetReader, spec: LayerSpec, own: Grid, study: Grid | None
+    ) -> None:
+        self._dataset, self._number = dataset, _band_number(dataset, spec)
+        index = self._number - 1
+        self.path, self.dtype = spec.path, np.dtype(dataset.dtypes[index])
+        self.scale, self.offset = dataset.scales[index], dataset.offsets[index]
+        self.unit: str = dataset.units[index] or ""
+        stated = None if spec.nodata == "none" else spec.nodata
+        self.nodata: float | None = dataset.nodatavals[index] if spec.nodata is None else stated
+        flags = set(dataset.mask_flag_enums[index])
+        self._has_mask = MaskFlags.alpha not in flags and (
+            MaskFlags.per_dataset in flags or not flags
+        )
+        self._alpha = _alpha_number(dataset, self._number)
+        self.grid, self._first_column, self._period = _beside(own, study)
+
+    def read(self, rows: slice, columns: slice) -> Cells:
+        """A window of `grid`."""
+        start = (columns.start + self._first_column) % self._period
+        stop = start + columns.stop - columns.start
+        if stop <= self._period:
+            return self._read(rows, slice(start, stop))
+        sides = slice(start, self._period), slice(0, stop - self._period)
+        values, present = zip(*(self._read(rows, side) for side in sides), strict=True)
+        return np.hstack(values), np.hstack(present)
+
+    def _read(self, rows: slice, columns: slice) -> Cells:
+        window = Window.from_slices(rows, columns)
+        values = self._dataset.read(self._number, window=window)
+        present = has_data(values, self.nodata)
+        if self._has_mask:
+            present &= self._dataset.read_masks(self._number, window=window) > 0
+        if self._alpha:
+            present &= self._dataset.read(self._alpha, window=window) > 0
+        bits = values.view(f"u{values.itemsize}")
+        bits *= present  # Quicker than a masked copy, and as bits it clears NaN too.
+        return values, present
+
+
+@contextmanager
+def open_band(spec: LayerSpec, study: Grid | None = None) -> Iterator[Band]:
+    """GDAL's errors within the block become an InputError that names the file."""
+    with ExitStack() as stack:
+        dataset = stack.enter_context(open_raster(spec.path))
+        if part := netcdf.choose_variable(dataset, spec.path, spec.variable):
+            dataset = stack.enter_context(open_part(spec.path, part))
+        transform, degrees = dataset.transform, False
+        if dataset.driver == "netCDF":
+            dataset, transform, degrees = stack.enter_context(netcdf.oriented(dataset, spec.path))
+        if not 0 < abs(transform.determinant) < math.inf:
+            raise InputError(f"{spec.path} has cells of no size. Georeference it again.")
+        own = Grid(dataset.shape, transform, parse_crs(spec, dataset.crs))
+        study_crs = study.crs if study else WGS84
+        unstated = not spec.crs and not is_placed(own.crs) and is_placed(study_crs)
+        if unstated and (degrees or _looks_like_degrees(own)):
+            own = replace(own, crs=study_crs if study_crs and study_crs.is_geographic else WGS84)
+        yield Band(dataset, spec, own, study)
+
+
+def parse_crs(spec: LayerSpec, own: CRS | str | None) -> CRS | None:
+    """The layer's CRS: the study file's word for it, or else the file's `own`."""
+    try:
+        return CRS.from_user_input(spec.crs or own) if spec.crs or own else None
+    except (CRSError, ValueError) as error:
+        raise InputError(
+            f'{spec.path}: unknown crs {spec.crs or own!r}; expected one such as "EPSG:32649".'
+        ) from error
+
+
+def _looks_like_degrees(grid: Grid) -> bool:
+    """Cells of under one unit within the range of degrees, and not counted from a corner at 0."""
+    west, south, east, north = grid.bounds
+    on_earth = -181 <= west < east <= 361 and -91 <= south < north <= 91
+    from_corner = west == 0 and 0 in (south, north)
+    return on_earth and abs(grid.transform.determinant) < 1 and not from_corner
+
+
+def _beside(own: Grid, study: Grid | None) -> tuple[Grid, int, int]:
+    """`own` moved round the globe to the study, or else to longitudes of -180 to 180.
+
+    Also returns the file's column that now comes first, and the number after which they repeat.
+    """
+    a, b, c, d, e, f = own.transform[:6]
+    height, width = own.shape
+    west, _, east, _ = own.bounds
+    if not (own.crs and own.crs.is_geographic and -361 <= west < east <= 361):
+        return own, 0, width
+    wanted = study.central_longitude() if study else 0
+    if not math.isfinite(wanted):
+        return own, 0, width
+    period = round(360 / abs(a)) if a and not b and not d else 0
+    is_global = 0 < period <= width and abs(period * abs(a) - 360) < 0.05 * abs(a)
+    if study and is_global and study.transform != own.transform:
+        first = round((wanted - c) / a - period / 2)
+        return Grid((height, period), Affine(a, b, c + first * a, d, e, f), own.crs), first, period
+    turns = round((wanted - (west + east) / 2) / 360)
+    return replace(own, transform=Affine(a, b, c + 360 * turns, d, e, f)), 0, width
+
+
+def _band_number(dataset: DatasetReader, spec: LayerSpec) -> int:
+    if spec.field or spec.layer:
+        raise InputError(f"{spec.path} is a raster; field and layer apply to vector files.")
+    bands = [colour for colour in dataset.colorinterp if colour != ColorInterp.alpha]
+    if (spec.band is None and len(bands) > 1) or (spec.band or 1) > dataset.count:
+        raise InputError(
+            f"{spec.path} has {dataset.count} bands{f', so no band {spec.band}' * bool(spec.band)}"
+            f'; expected one, or a choice among them such as {{ path = "{spec.path.name}", '
+            "band = 1 }."
+        )
+    number = spec.band or 1
+    if "complex" in dataset.dtypes[number - 1]:
+        raise InputError(f"{spec.path} holds complex numbers; expected real ones.")
+    return number
+
+
+def _alpha_number(dataset: DatasetReader, number: int) -> int | None:
+    """The band that says where band `number` is transparent, if there is one.
+
+    GDAL calls the last of any four bands of bytes alpha, so there it has to look like it: opaque
+    or clear throughout, beside a band that is not just another such map.
+    """
+    if dataset.colorinterp[-1] != ColorInterp.alpha or number == dataset.count:
+        return None
+    if dataset.count == 4 and dataset.dtypes[-1] == "uint8":
+        shape = 2, min(dataset.height, 512), min(dataset.width, 512)
+        band, alpha = np.isin(dataset.read([number, 4], out_shape=shape), (0, 255))
+        if band.all() or not alpha.all():
+            return None
+    return int(dataset.count)
