@@ -20,6 +20,8 @@ from gsvm_gpu.progress import stage
 RUNS_FOR_SHAPES = 3
 """Single runs that are always kept, so that their patches can be scored."""
 _PILOT_RUNS = 10
+_MAX_REPLAYED_STAGES = 25
+"""Pilot runs start afresh from their consensus this often, so that time grows with the stages."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,12 +71,18 @@ class MooreSimulation(Simulation):
         limits = region.excluded, demand.within, self.zones
         self._automaton = store.call(_shared_automaton, self.start, *limits, region.backend)
         self._roads = region.roads(self.start.year)
-        for years in stages:
+        pilot_start, automaton = self.start, self._automaton.on(region.backend)
+        for number, years in enumerate(stages, 1):
             if self._roads is not None:
                 with stage("Growing roads"):
                     self._roads = region.advance_roads(self._roads, years, self._surfaces[-1])
-            if years != stages[-1]:
-                self._surfaces.append(self._surface_in(years[1], model, scene))
+            if years == stages[-1]:
+                break
+            state = self._pilot(automaton, pilot_start, years[1])
+            self._surfaces.append(self._surface_of(state, model, scene))
+            if not number % _MAX_REPLAYED_STAGES:
+                pilot_start = state
+                automaton = _shared_automaton(state, *limits, region.backend).on(region.backend)
         del factor
         shared = [store.call(Shared, on_device, surface) for surface in self._surfaces]
         self.inputs = [self._automaton, *shared]
@@ -82,25 +90,28 @@ class MooreSimulation(Simulation):
     def forecast(self) -> Forecast:
         settings = self.region.settings
         simulator = replace(self.simulator, keep=max(settings.saved_runs, RUNS_FOR_SHAPES))
-        return self.conclude(self._simulate(simulator, settings.runs))
+        automaton = self._automaton.on(self.region.backend)
+        return self.conclude(simulator.simulate(automaton, self._surfaces, range(settings.runs)))
 
     def conclude(self, ensemble: Ensemble) -> Forecast:
         surface = self._surfaces[0]
         new = self.consensus(ensemble, surface)
         return Forecast(self.start, self.fitted, self.demand, surface, ensemble, new, self._roads)
 
-    def _simulate(self, simulator: MooreSimulator, runs: int) -> Ensemble:
-        automaton = self._automaton.on(self.region.backend)
-        return simulator.simulate(automaton, self._surfaces, range(runs))
+    def _pilot(self, automaton: MooreAutomaton, start: LandState, year: int) -> LandState:
+        """The land in `year`, as a few runs from `start` agree on it."""
+        steps = slice(start.year - self.start.year, year - self.start.year)
+        quotas, stages = self.simulator.quotas[steps], self.simulator.stage_of_step[steps]
+        simulator = replace(self.simulator, quotas=quotas, stage_of_step=stages - stages[0])
+        runs = simulator.simulate(automaton, self._surfaces[stages[0] :], range(_PILOT_RUNS))
+        new = runs.forecast(quotas, self._surfaces[0], self.zones)
+        return replace(start, year=year, urban=grown(start, new))
 
-    def _surface_in(self, year: int, model: TransitionModel, scene: Scene) -> Array:
-        region, steps = self.region, year - self.start.year
-        so_far = replace(self.simulator, quotas=self.simulator.quotas[:steps])
-        pilot = self._simulate(so_far, _PILOT_RUNS)
-        urban = grown(self.start, self.consensus(pilot, self._surfaces[0], steps))
-        drivers = region.drivers(year, urban, self._roads)
+    def _surface_of(self, state: LandState, model: TransitionModel, scene: Scene) -> Array:
+        region, urban = self.region, state.urban
+        drivers = region.drivers(state.year, urban, self._roads)
         if model.urban_density:
-            drivers = with_urban_density(drivers, replace(self.start, urban=urban), region.grid)
+            drivers = with_urban_density(drivers, state, region.grid)
         surface = self.with_incentives(model.suitability(replace(scene, drivers=drivers)))
         # A run may not yet have built what the pilot has, and keeps its old value there.
         return region.backend.xp.where(urban, self._surfaces[-1], surface)

@@ -14,6 +14,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import fields, is_dataclass
 from functools import partial
+from itertools import islice
 from pathlib import PurePath
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
@@ -98,6 +99,10 @@ class _Kept(NamedTuple):
     sizes: dict[int, int]
     slot: Hashable
 
+    @property
+    def budgeted_bytes(self) -> int:
+        return sum(self.sizes.values()) if self.slot is None else 0
+
 
 class Store:
     """Results in memory. Past `budget` bytes, those that were used least recently go.
@@ -109,6 +114,7 @@ class Store:
     def __init__(self, budget: int = 0, disk: Any = None) -> None:
         self.budget, self.disk = budget, disk
         self._kept: OrderedDict[str, _Kept] = OrderedDict()
+        self._most_bytes = 0  # It counts an array once for each result that holds it.
         self._lock = threading.Lock()
         self._computing: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
         self._in_use: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
@@ -165,18 +171,24 @@ class Store:
         _identify(result, name)
         sizes = {array: size for array, size in _array_sizes(result, {}).items() if size}
         with self._lock:
+            self._drop([name] * (name in self._kept))
             self._kept[name] = _Kept(result, sizes, slot)
+            self._most_bytes += self._kept[name].budgeted_bytes
             self._trim()
             with suppress(TypeError):  # Once dropped, it is still found while a caller holds it.
                 self._in_use[name] = result
         return result
 
     def _trim(self) -> None:
+        oldest = islice(self._kept.items(), max(0, len(self._kept) - _MAX_RESULTS))
+        self._drop([name for name, kept in oldest if kept.slot is None])
+        if self._most_bytes <= _LEAST_BUDGET + self.budget:
+            return
         counted = {a for kept in self._kept.values() if kept.slot is not None for a in kept.sizes}
         spare, surplus = _LEAST_BUDGET + self.budget, []
-        for age, (name, kept) in enumerate(reversed(self._kept.items())):
+        for name, kept in reversed(self._kept.items()):
             size = sum(size for array, size in kept.sizes.items() if array not in counted)
-            if kept.slot is None and (size > spare or age >= _MAX_RESULTS):
+            if kept.slot is None and size > spare:
                 surplus.append(name)
             else:
                 spare -= size
@@ -185,4 +197,4 @@ class Store:
 
     def _drop(self, names: list[str]) -> None:
         for name in names:
-            del self._kept[name]
+            self._most_bytes -= self._kept.pop(name).budgeted_bytes

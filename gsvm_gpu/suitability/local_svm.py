@@ -6,7 +6,7 @@ from gsvm_gpu.backends import Array, get_backend
 from gsvm_gpu.suitability.estimator import Choices, Floats, accuracy_for, choices, warn_if_capped
 from gsvm_gpu.suitability.global_svm import DEFAULT_C
 from gsvm_gpu.suitability.local_search import LocalClassifier, Models, Solver
-from gsvm_gpu.suitability.neighbourhoods import DEFAULT_BANDWIDTH
+from gsvm_gpu.suitability.neighbourhoods import DEFAULT_BANDWIDTH, check_bandwidth
 
 DEFAULT_MAX_ITER = 1_000_000
 _MARGINS_PER_BATCH = 2**24
@@ -64,6 +64,7 @@ class LocalSVM(LocalClassifier):
         """Fit to `X` (samples, features) at `coords` (samples, 2), in any planar unit."""
         backend = get_backend(self.device)
         X, signs = self._samples(X, y)
+        check_bandwidth(self.bandwidth, len(X), svm=True)
         C = choices("C", self.C)
         largest_kernel = ((X - X.mean(axis=0)) ** 2).sum(axis=1).max()
         accuracy = accuracy_for(self.tol, self.max_iter, C[-1] * largest_kernel)

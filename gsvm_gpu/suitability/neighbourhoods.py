@@ -14,6 +14,23 @@ from gsvm_gpu.suitability.estimator import Choices, Floats, check_coords, choice
 
 DEFAULT_BANDWIDTH = (20, 40, 80, 160, 320)
 _MAX_PAIRS = 400_000_000
+# An SVM's time grows with the square of its neighbours, and there is one for each sample.
+_WIDE, _MAX_WIDE_WORK = 1024, 10**10
+
+
+def check_bandwidth(bandwidth: Choices, samples: int, *, svm: bool = False) -> NDArray[np.int64]:
+    """The distinct bandwidths that so many samples allow. Refuses those too wide to be fitted."""
+    wanted = choices("bandwidth", bandwidth, whole=True)
+    found = np.unique(np.minimum(wanted, samples - 1)).astype(np.int64)
+    limit = min(MAX_NEIGHBOURS, _MAX_PAIRS // samples)
+    if svm:
+        limit = min(limit, max(_WIDE, math.isqrt(_MAX_WIDE_WORK // samples)))
+    if found[-1] > limit:
+        raise InputError(
+            f"bandwidth is {int(wanted[-1]):,}; with {samples:,} samples the limit is {limit:,}, "
+            "since wider neighbourhoods take too long to fit. Lower it, or use fewer samples."
+        )
+    return found
 
 
 class Neighbourhoods:
@@ -21,14 +38,8 @@ class Neighbourhoods:
 
     def __init__(self, backend: Backend, coords: Array, signs: Floats, bandwidth: Choices) -> None:
         others = len(signs) - 1
-        wanted = choices("bandwidth", bandwidth, whole=True)
-        self.bandwidths: NDArray[np.int64] = np.unique(np.minimum(wanted, others)).astype(np.int64)
+        self.bandwidths = check_bandwidth(bandwidth, len(signs))
         widest = int(self.bandwidths[-1])
-        if widest > MAX_NEIGHBOURS or widest * len(signs) > _MAX_PAIRS:
-            raise InputError(
-                f"bandwidth is {widest:,} with {len(signs):,} samples; the limit is "
-                f"{MAX_NEIGHBOURS:,}, and {_MAX_PAIRS:,} for their product. Lower it."
-            )
         self._backend = backend
         self.sites = check_coords(backend, coords, len(signs))
         self._signs = backend.asarray(signs, np.float32)
