@@ -9,7 +9,7 @@ from gsvm_gpu.backends import Array, backend_of
 from gsvm_gpu.grids.checks import CellSize, as_cell_size, as_grid
 from gsvm_gpu.grids.layer import map_strips
 
-_REACH = 10  # Radii. Beyond lies 0.05% of the decay's weight.
+DECAY_REACH = 10  # Radii. Beyond lies 0.05% of the decay's weight.
 _TILE = 4096
 _CACHED_CELLS = 1 << 17
 
@@ -33,7 +33,7 @@ def density_distance(values: Array, radius: float, cell_size: CellSize = 1.0) ->
     """
     values, backend = as_grid(values, "values"), backend_of(values)
     xp, steps = backend.xp, np.divide(as_cell_size(cell_size), as_cell_size(radius, "radius"))
-    halo = np.minimum(np.ceil(_REACH / steps), np.subtract(values.shape, 1)).astype(int)
+    halo = np.minimum(np.ceil(DECAY_REACH / steps), np.subtract(values.shape, 1)).astype(int)
     tile = np.minimum(np.maximum(_TILE, 2 * halo), values.shape)
     spans = np.minimum(tile + 2 * halo, values.shape + halo)
     size = [2 * scipy.fft.next_fast_len(int(span) // 2 + 1, real=True) for span in spans]

@@ -11,7 +11,7 @@ from gsvm_gpu.grids.checks import CellSize, as_cell_size, as_grid
 from gsvm_gpu.grids.layer import Window, map_strips, window_shape, window_slices
 
 # Where a Gaussian is cut off, in standard deviations. The first is SciPy's choice.
-_REACH = 4.0
+GAUSSIAN_REACH = 4.0
 _TWO_STEP_REACH = 4.5
 _SIGMAS_PER_STRIDE = 1.75  # Aliasing is then below 1e-6.
 _MAX_SIGMA = 1_000_000
@@ -63,7 +63,7 @@ class DensityLayer:
             values = values.view(np.uint8)
         source = backend.asarray(values, np.uint8 if values.dtype == np.uint8 else np.float32)
         if min(down, across) < 2 * _SIGMAS_PER_STRIDE:
-            weights, along_rows = _gaussian(down, _REACH), _gaussian(across, _REACH)
+            weights, along_rows = _gaussian(down, GAUSSIAN_REACH), _gaussian(across, GAUSSIAN_REACH)
             rows = Taps(height, -(len(weights) // 2), 1, backend.asarray(weights[None]))
             self.halo = max(len(weights), len(along_rows)) // 2
         else:

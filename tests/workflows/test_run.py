@@ -235,7 +235,8 @@ def test_an_incentive_of_zero_stops_growth(study, automaton):
     factor = np.ones((70, 90), np.float32)
     factor[:, :45] = 0
     path = rewrite(study.parent / "factor.tif", factor, study.parent / "slope.tif")
-    result = go(study, overrides={"incentives.west": path, "simulate.automaton": automaton})
+    west = {"path": path, "values": [0], "factor": 0}
+    result = go(study, overrides={"incentives.west": west, "simulate.automaton": automaton})
     year = read(result.out / "year.tif").data
     assert year[:, 45:].any() and not year[:, :45].any()
 

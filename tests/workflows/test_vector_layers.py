@@ -94,9 +94,12 @@ def test_points_and_districts(tmp_path):
     [
         ("", "has the layers near, far"),
         (', layer = "far"', "does not overlap"),
-        (', layer = "near", field = "knd"', "has the fields kind"),
+        (', layer = "near", field = "knd"', "no field .knd.. Did you mean .kind."),
         (', layer = "near", field = "kind"', "holds text"),
-        (', layer = "near", field = "kind", values = ["lake"]', "holds .park.; expected lake"),
+        (
+            ', layer = "near", field = "kind", values = ["lake"]',
+            "no feature has kind = .lake.. Valid here: park",
+        ),
     ],
 )
 def test_faults_name_the_file_and_the_choices(tmp_path, options, message):

@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from gsvm_gpu.io.study.layers import Dated, FileOptions, InputPath, LayerSpec
+from gsvm_gpu.io.study.layers import Codes, Dated, FileOptions, InputPath, LayerSpec
 from gsvm_gpu.pipeline.settings.section import Amount, Positive, Section
 
 Derivation = Literal[
@@ -42,6 +42,9 @@ class DriverSpec(FileOptions):
     speeds: Speeds = Speeds()
     table: InputPath | None = None
     column: str | None = None
+    sheet: str | None = None
+    rows: dict[str, Codes] | None = None
+    gaps: Literal["nearest", "zero"] | None = None
     categorical: bool = False
     transform: Literal["log", "sqrt"] | None = None
 
@@ -77,7 +80,13 @@ class DriverSpec(FileOptions):
             'speeds apply only to derive = "cost_distance"': (
                 derive != "cost_distance" and self.speeds != Speeds()
             ),
-            "column needs a table": self.column and not self.table,
+            "column, sheet and rows need a table": (
+                (self.column or self.sheet or self.rows) and not self.table
+            ),
+            "gaps applies only to a file's density, or to its chosen values": (
+                self.gaps and not self.reads_amounts
+            ),
+            'height_unit applies only to derive = "slope"': self.height_unit and derive != "slope",
             'a table goes with derive = "idw", "dasymetric" or none, and no values': (
                 self.table and (self.values or derive not in (None, "idw", "dasymetric"))
             ),
@@ -90,6 +99,13 @@ class DriverSpec(FileOptions):
     def changes(self) -> bool:
         """Whether it follows the land or the roads."""
         return bool(self.of) or self.derive in ("cost_distance", "dasymetric")
+
+    @property
+    def reads_amounts(self) -> bool:
+        """Whether it measures how much of something a file has, so that a gap could mean none."""
+        is_density = self.derive in ("density", "density_distance")
+        files = [self, *(self.maps or {}).values()]
+        return not self.of and (is_density or (not self.derive and any(f.values for f in files)))
 
     def source(self, year: int) -> LayerSpec | None:
         """The file in force in `year`: the latest up to then, or else the first."""

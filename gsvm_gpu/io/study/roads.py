@@ -8,6 +8,17 @@ from gsvm_gpu.io.study.layers import Codes, Dated, LayerSpec, Year
 from gsvm_gpu.pipeline.settings.section import Amount, Section
 
 
+def is_openstreetmap(spec: LayerSpec) -> bool:
+    return spec.path.suffix.lower() in (".osm", ".pbf")
+
+
+def as_roads(spec: LayerSpec, field: str | None = None) -> LayerSpec:
+    """A road layer with its defaults. OpenStreetMap's roads are its lines with a highway tag."""
+    if is_openstreetmap(spec):
+        spec, field = spec.model_copy(update={"layer": spec.layer or "lines"}), field or "highway"
+    return spec.model_copy(update={"field": spec.field or field}) if spec.is_vector else spec
+
+
 class PlannedRoad(LayerSpec):
     year: Year
     level: Literal["main", "first", "second"] = "main"

@@ -4,23 +4,35 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from gsvm_gpu.backends import Array, Backend
+from gsvm_gpu.backends import Array, Backend, to_host
 from gsvm_gpu.drivers.classes import has_code
 from gsvm_gpu.drivers.distance import buffer
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.grids.grid import Grid
 from gsvm_gpu.grids.land import Areas, count_cells
-from gsvm_gpu.io.layers import read_areas, read_chosen, read_layer
+from gsvm_gpu.io.layers import read_areas, read_chosen, read_features, read_layer
 from gsvm_gpu.io.study import LayerSpec
 from gsvm_gpu.io.study.drivers import ExclusionSpec, IncentiveSpec
 from gsvm_gpu.progress import note
-from gsvm_gpu.workflows.landscape.derive import read_filled
+from gsvm_gpu.workflows.landscape.derive import distance_to_features
 from gsvm_gpu.workflows.landscape.land_maps import LandMap
+from gsvm_gpu.workflows.landscape.surfaces import read_filled
 
 
-def read_mask(spec: LayerSpec, grid: Grid, backend: Backend) -> Array:
-    """True under a vector's features, or where a raster holds its `values` (or else not 0)."""
-    return backend.asarray(read_chosen(spec, grid))
+def read_mask(spec: LayerSpec, grid: Grid, backend: Backend, *, thin: bool = False) -> Array:
+    """True under a vector's features, or where a raster holds its `values` (or else not 0).
+
+    With `thin`, also where they slip between the centres of cells.
+    """
+    if not spec.is_vector:
+        return backend.asarray(read_chosen(spec, grid, thin=thin))
+    features = read_features(spec, grid)
+    if not features.overlaps:
+        raise InputError(
+            f"{spec.path} lies beside the land maps, and does not overlap them. Check that it is "
+            "the right file, and its CRS."
+        )
+    return backend.asarray(features.burn(thin=thin).view(bool))
 
 
 def read_zones(spec: LayerSpec, grid: Grid, backend: Backend) -> Areas:
@@ -35,13 +47,15 @@ def read_exclusions(
     excluded, valid = backend.xp.zeros(grid.shape, bool), start.valid.read(slice(None))
     for name, spec in specs.items():
         layer = spec.reading(spec.path) if spec.path else None
-        if layer:
-            cells = read_mask(layer, grid, backend)
+        if layer and layer.is_vector and spec.buffer:
+            cells = distance_to_features(layer, grid, backend) <= np.float32(spec.buffer)
         else:
-            codes = [float(code) for code in spec.values or ()]
-            cells = has_code(start.classes.read(slice(None)), codes) & valid
-        if spec.buffer:
-            cells = buffer(cells, spec.buffer, grid.cell_size)
+            if layer:
+                cells = read_mask(layer, grid, backend, thin=bool(spec.buffer))
+            else:
+                codes = [float(code) for code in spec.values or ()]
+                cells = has_code(start.classes.read(slice(None)), codes) & valid
+            cells = buffer(cells, spec.buffer, grid.cell_size) if spec.buffer else cells
         share = count_cells(cells & valid) / count_cells(valid)
         if not share:
             note(f"exclude.{name} excludes no cell. Check its values.")
@@ -58,39 +72,63 @@ def read_incentives(specs: Mapping[str, IncentiveSpec], grid: Grid, backend: Bac
     """The product of all incentives, in float32. Nodata counts as 1."""
     xp = backend.xp
     factors = xp.ones(grid.shape, np.float32)
-    for spec in specs.values():
+    for name, spec in specs.items():
         if spec.factor is not None:
             values, where = np.float32(spec.factor), read_mask(spec, grid, backend)
         else:
-            layer = read_layer(spec, grid, continuous=True)
-            values, where = backend.asarray(layer.values), backend.asarray(layer.valid)
-            low, high = float(values.min()), float(values.max())
-            if not 0 <= low <= high <= 1e6:
-                raise InputError(
-                    f"{spec.path} runs from {low:g} to {high:g}; expected factors of 0 to a "
-                    "million, with 1 for no effect."
-                )
+            values, where = map(backend.asarray, _read_factors(name, spec, grid))
         factors *= xp.where(where, values, np.float32(1))
     return factors
+
+
+def _read_factors(name: str, spec: LayerSpec, grid: Grid) -> tuple[np.ndarray, np.ndarray]:
+    """A layer of factors and where it has data. One that may only mark an area is refused."""
+    layer = read_layer(spec, grid, continuous=True, keep=(0,))
+    low, high = layer.values.min(), layer.values.max()
+    if not 0 <= low <= float(high) <= 1e6:
+        raise InputError(
+            f"{spec.path} runs from {low!s} to {high!s}; expected factors of 0 to a million, "
+            "with 1 for no effect."
+        )
+    # Resampling blends a mask's two values, so look at the cells as they are stored.
+    stored = read_layer(spec, grid, keep=(0,)) if layer.alignment and not low else layer
+    cells, top = count_cells(stored.valid), stored.values.max()
+    zeros = cells - count_cells(stored.values != 0)
+    is_mask = zeros + count_cells(stored.values == top) == cells
+    if 2 * zeros > cells or (zeros and is_mask):
+        raise InputError(
+            f"{spec.path} is 0 in {zeros / cells:.0%} of its cells, and a factor of 0 would forbid "
+            f"growth there. If it marks land to favour, give incentives.{name} a factor, such as "
+            "factor = 1.5. If it holds factors and 0 means no effect, add nodata = 0. To forbid "
+            "growth where it is 0, list it under [exclude] with values = [0]."
+        )
+    if is_mask and top == 1 and cells < grid.size:
+        raise InputError(
+            f"{spec.path} holds only the value 1, which as a factor has no effect. If it marks "
+            f"land to favour, give incentives.{name} a factor, such as factor = 1.5."
+        )
+    return layer.values, layer.valid
 
 
 def read_slope(spec: LayerSpec, unit: str, grid: Grid, backend: Backend) -> Array:
     """In percent, from a layer in `unit`."""
     slope, xp = read_filled(spec, grid, backend)[0], backend.xp
-    low, high = float(slope.min()), float(slope.max())
+    low, high = to_host(slope.min())[()], to_host(slope.max())[()]
     if low < 0 or (unit == "degrees" and high > 90):
         raise InputError(
-            f"{spec.path} has values from {low:g} to {high:g}; expected a slope in {unit}. "
+            f"{spec.path} has values from {low!s} to {high!s}; expected a slope in {unit}. "
             "Check sleuth.slope_unit and the file's nodata."
         )
     return 100 * abs(xp.tan(xp.radians(slope.astype(np.float32)))) if unit == "degrees" else slope
 
 
 def read_graded_exclusion(spec: LayerSpec, grid: Grid, backend: Backend) -> Array:
-    levels = backend.asarray(read_layer(spec, grid).values)
-    if (low := float(levels.min())) < 0:
+    if spec.values:
+        return read_mask(spec, grid, backend) * np.uint8(100)
+    levels = backend.asarray(read_layer(spec, grid, keep=(255,)).values)
+    if (low := to_host(levels.min())[()]) < 0:
         raise InputError(
-            f"{spec.path} has the value {low:g}; expected 0 (open) to 100 (closed). If that marks "
+            f"{spec.path} has the value {low!s}; expected 0 (open) to 100 (closed). If that marks "
             "missing data, give it as the layer's nodata."
         )
     return levels

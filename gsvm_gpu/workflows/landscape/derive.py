@@ -1,31 +1,44 @@
 """Making one driver's grid from what the study file says of it."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 import scipy
+from affine import Affine
 
 from gsvm_gpu.backends import Array, Backend
 from gsvm_gpu.drivers.classes import has_code
-from gsvm_gpu.drivers.decay import density_distance
-from gsvm_gpu.drivers.density import kernel_density
+from gsvm_gpu.drivers.decay import DECAY_REACH, density_distance
+from gsvm_gpu.drivers.density import GAUSSIAN_REACH, kernel_density
 from gsvm_gpu.drivers.distance import distance_to, fill_gaps
 from gsvm_gpu.drivers.interpolation import dasymetric, idw
-from gsvm_gpu.drivers.terrain import slope
 from gsvm_gpu.drivers.travel import cost_distance
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.grids.grid import Grid
 from gsvm_gpu.grids.land import LandState
 from gsvm_gpu.growth.roads import LEVELS
-from gsvm_gpu.io.layers import read_areas, read_chosen, read_features, read_layer
+from gsvm_gpu.io.layers import read_areas, read_chosen, read_features
 from gsvm_gpu.io.study import LayerSpec
 from gsvm_gpu.io.study.drivers import DriverSpec
 from gsvm_gpu.io.tables import list_codes, match_key, read_lookup
 from gsvm_gpu.progress import note
+from gsvm_gpu.workflows.landscape.surfaces import (
+    fill,
+    read_amounts,
+    read_filled,
+    read_slope_of_heights,
+)
 
 _DISTANCES = ("distance", "buffer", "cost_distance")
 _MINUTES_A_METRE_AT_1_KMH = 0.06
+# Each with the number of radii within which a feature counts.
+_DENSITIES: dict[str, tuple[Callable[..., Array], float]] = {
+    "density": (kernel_density, GAUSSIAN_REACH),
+    "density_distance": (density_distance, DECAY_REACH),
+}
+_MARGIN_OF_SMALL_GRIDS = 1024  # Cells. Larger grids are widened by at most their own size.
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +65,11 @@ def derive(
 
     if spec.derive in ("distance", "buffer"):
         if file and file.is_vector:
-            metres = _distance_to_features(file, grid, backend)
+            metres = distance_to_features(file, grid, backend)
+            if math.isinf(float(metres[0, 0])):
+                raise InputError(
+                    f"{file.path} has nothing to measure from near the grid. Check the layer."
+                )
         else:
             metres = _bounded(distance_to(chosen_cells(), size), grid)
         return (metres <= np.float32(spec.radius) if spec.radius else metres), None
@@ -64,14 +81,18 @@ def derive(
         return _bounded(minutes, grid, pace.max()), None
     if spec.derive in ("density", "density_distance"):
         assert spec.radius
-        smooth = kernel_density if spec.derive == "density" else density_distance
-        if not file or (file.values and not file.is_vector):
-            return smooth(chosen_cells(), spec.radius, size), None
-        return smooth(backend.asarray(_amounts(file, grid)), spec.radius, size), None
+        if file and file.is_vector:
+            return _density_of_features(spec, file, grid, backend)
+        amounts, valid = (
+            read_amounts(file, spec.gaps, grid, backend) if file else (chosen_cells(), None)
+        )
+        return _DENSITIES[spec.derive][0](amounts, spec.radius, size), valid
     assert file
     if spec.derive == "idw":
         places, amounts = _points(spec, file, grid)
         return idw(places, amounts, grid.shape, size, power=spec.power, device=backend.name), None
+    if file.values and not file.is_vector:
+        return read_amounts(file, spec.gaps, grid, backend)
     if file.values or (file.is_vector and not file.field and spec.derive != "dasymetric"):
         return chosen_cells(), None
     if spec.derive == "dasymetric" or spec.table:
@@ -80,26 +101,21 @@ def derive(
         if sources:
             totals = backend.xp.nan_to_num(totals)
             values = dasymetric(districts * sources.state.valid, totals, sources.urban)
+            _fill_settled(values, valid, sources.urban, grid)
             return kernel_density(values, spec.radius, size) if spec.radius else values, valid
         values = totals.astype(np.float32)[districts]
         fill(file, values, valid, grid)
         return values, valid
-    values, valid = read_filled(file, grid, backend)
-    return slope(values, size) if spec.derive == "slope" else values, valid
+    return (read_slope_of_heights if spec.derive == "slope" else read_filled)(file, grid, backend)
 
 
-def read_filled(file: LayerSpec, grid: Grid, backend: Backend) -> tuple[Array, Array]:
-    """A layer of numbers, in which each gap takes the nearest value, and where it had data."""
-    layer = read_layer(file, grid, continuous=True)
-    values, valid = backend.asarray(layer.values), backend.asarray(layer.valid)
-    fill(file, values, valid, grid)
-    return values, valid
-
-
-def fill(file: LayerSpec, values: Array, valid: Array, grid: Grid) -> None:
-    if not valid.any():
-        raise InputError(f"{file.path} has no data on the grid. Check its extent and nodata value.")
-    fill_gaps(values, valid, grid.cell_size)
+def _fill_settled(values: Array, valid: Array, urban: Array, grid: Grid) -> None:
+    """In a district with no total, urban cells take the value of the nearest in another."""
+    gaps = urban & ~valid
+    if gaps.any() and (known := urban & valid).any():
+        nearest = values.copy()
+        fill_gaps(nearest, known, grid.cell_size)
+        values[gaps] = nearest[gaps]
 
 
 def _cells_of_file(spec: DriverSpec, file: LayerSpec, grid: Grid) -> np.ndarray:
@@ -129,12 +145,10 @@ def _bounded(values: Array, grid: Grid, per_metre: float = 1.0) -> Array:
     return values
 
 
-def _distance_to_features(file: LayerSpec, grid: Grid, backend: Backend) -> Array:
+def distance_to_features(file: LayerSpec, grid: Grid, backend: Backend) -> Array:
     """Features beyond the grid's edge count too. If there are any, the host does the work."""
     features = read_features(file, grid)
-    cells, beyond = features.burn(), features.beyond_grid()
-    if not cells.any() and not len(beyond):
-        raise InputError(f"{file.path} has nothing to measure from near the grid. Check the layer.")
+    cells, beyond = features.burn(thin=True), features.beyond_grid()
     metres = distance_to(cells if len(beyond) else backend.asarray(cells), grid.cell_size)
     if len(beyond):
         tree = scipy.spatial.KDTree(beyond * grid.cell_size)
@@ -149,30 +163,33 @@ def _distance_to_features(file: LayerSpec, grid: Grid, backend: Backend) -> Arra
     return backend.asarray(metres)
 
 
-def _amounts(file: LayerSpec, grid: Grid) -> np.ndarray:
-    """What a density sums: a raster's values, or the count or field of a vector's features."""
-    if not file.is_vector:
-        return read_layer(file, grid, continuous=True).values
-    features = read_features(file, grid)
-    weights = None if file.values else _numbers(file, features.values)
-    if not features.are_points:
-        return features.burn(None if weights is None else weights.astype(np.float32))
-    return features.count(weights)
-
-
-def _numbers(file: LayerSpec, values: np.ndarray | None) -> np.ndarray | None:
-    try:
-        return None if values is None else values.astype(np.float64)
-    except (TypeError, ValueError) as error:
-        raise InputError(
-            f"{file.path}: the field {file.field} holds text; expected numbers. Name another field."
-        ) from error
+def _density_of_features(
+    spec: DriverSpec, file: LayerSpec, grid: Grid, backend: Backend
+) -> tuple[Array, Array | None]:
+    """Features beyond the edge count too, so it is made on a grid that is widened to hold them."""
+    assert spec.derive and spec.radius
+    features, (smooth, reach) = read_features(file, grid), _DENSITIES[spec.derive]
+    margins = (
+        features.overhang(),
+        np.ceil(reach * spec.radius / np.array(grid.cell_size)),
+        np.maximum(grid.shape, _MARGIN_OF_SMALL_GRIDS),
+    )
+    down, across = map(int, np.min(margins, axis=0))
+    (height, width), moved = grid.shape, grid.transform @ Affine.translation(-across, -down)
+    wide = Grid((height + 2 * down, width + 2 * across), moved, grid.crs)
+    own = np.s_[down : down + height, across : across + width]
+    weights = features.numbers() if file.field and not file.values else None
+    amounts, valid = backend.asarray(features.amounts(weights, wide)), None
+    if spec.gaps != "zero" and (gaps := features.gaps(wide)).any():
+        fill(file, amounts, known := backend.asarray(~gaps), grid)
+        valid = backend.xp.ascontiguousarray(known[own])
+    return backend.xp.ascontiguousarray(smooth(amounts, spec.radius, grid.cell_size)[own]), valid
 
 
 def _look_up(spec: DriverSpec, file: LayerSpec, names: list[str]) -> np.ndarray:
     """The table's value for each district, or NaN."""
     assert spec.table
-    lookup = read_lookup(spec.table, file.field, spec.column)
+    lookup = read_lookup(spec.table, file.field, spec.column, sheet=spec.sheet, pick=spec.rows)
     values = np.array([lookup.get(match_key(name), np.nan) for name in names])
     missing = [name for name, value in zip(names, values, strict=True) if np.isnan(value)]
     if len(missing) == len(names):
@@ -192,7 +209,7 @@ def _points(spec: DriverSpec, file: LayerSpec, grid: Grid) -> tuple[np.ndarray, 
         if features.values is None or not len(features.values):
             raise InputError(f'{file.path}: idw needs features near the grid, and field = "...".')
         names = list(map(str, features.values))
-        values = _look_up(spec, file, names) if spec.table else _numbers(file, features.values)
+        values = _look_up(spec, file, names) if spec.table else features.numbers()
         places = features.centres()
     else:
         districts, totals = _district_totals(spec, file, grid)
@@ -203,7 +220,6 @@ def _points(spec: DriverSpec, file: LayerSpec, grid: Grid) -> tuple[np.ndarray, 
                 np.bincount(districts[rows].ravel(), w, len(totals)) for w in (row, column, None)
             ]
         places, values = (sums[:2, 1:] / sums[2, 1:]).T, totals[1:]
-    assert values is not None
     return places[np.isfinite(values)], values[np.isfinite(values)]
 
 
@@ -220,7 +236,4 @@ def _district_totals(
             'Add table = "values.csv", or for a vector file a field of numbers.'
         )
     features = read_features(file, grid)
-    totals = _numbers(file, features.values)
-    assert totals is not None
-    numbers = np.arange(1, len(totals) + 1, dtype=np.min_scalar_type(len(totals)))
-    return features.burn(numbers), np.append(np.nan, totals)
+    return features.numbered(), np.append(np.nan, features.numbers())

@@ -16,11 +16,12 @@ from gsvm_gpu.io.layers import raster_codes, read_chosen, read_features
 from gsvm_gpu.io.rasters import read_marks
 from gsvm_gpu.io.scratch import spill_to_disk
 from gsvm_gpu.io.study import LayerSpec
-from gsvm_gpu.io.study.roads import PlannedRoad, RoadSettings
+from gsvm_gpu.io.study.roads import PlannedRoad, RoadSettings, as_roads
 from gsvm_gpu.io.tables import match_key
 from gsvm_gpu.pipeline.store import Store
 from gsvm_gpu.progress import note
-from gsvm_gpu.workflows.landscape.derive import read_filled
+from gsvm_gpu.workflows.landscape.constraints import read_mask
+from gsvm_gpu.workflows.landscape.surfaces import read_heights
 
 _WORKS = {
     "extend": "new main road",
@@ -52,9 +53,7 @@ class RoadNetwork:
 
     def mapped(self, date: int) -> Layer:
         """The road map of `date`."""
-        spec = self.settings.maps[date]
-        if spec.is_vector:
-            spec = spec.model_copy(update={"field": spec.field or self.settings.field})
+        spec = as_roads(self.settings.maps[date], self.settings.field)
         codes = {level: getattr(self.settings, name) or () for name, level in LEVELS.items()}
         return self.store.call(_read, spec, codes, self.grid, self.backend, slot=("roads", date))
 
@@ -108,13 +107,14 @@ def _read(spec: LayerSpec, codes: dict[int, tuple], grid: Grid, backend: Backend
     if not any(codes.values()):
         roads = read_chosen(spec, grid, thin=True) * np.uint8(MAIN)
     elif spec.is_vector:
-        level_of = {match_key(code): level for level in codes for code in codes[level]}
+        downward = sorted(codes, reverse=True)  # A road of several classes takes its highest.
+        level_of = {match_key(code): level for level in downward for code in codes[level]}
         features = read_features(spec.model_copy(update={"values": tuple(level_of)}), grid)
         assert features.values is not None
         levels = np.array([level_of[match_key(value)] for value in features.values], np.uint8)
-        roads = features.burn(levels, highest_wins=True)
+        roads = features.burn(levels, highest_wins=True, thin=True)
     else:
-        roads = read_marks(spec, grid, level_of_cells)
+        roads = read_marks(spec, grid, level_of_cells, raster_codes(spec, sum(codes.values(), ())))
     if not roads.any():
         raise InputError(
             f"{spec.path} has no road on the grid. Check the values of main, first and second "
@@ -124,7 +124,7 @@ def _read(spec: LayerSpec, codes: dict[int, tuple], grid: Grid, backend: Backend
 
 
 def _planned_cells(road: PlannedRoad, grid: Grid, backend: Backend) -> Array:
-    return backend.asarray(np.flatnonzero(read_chosen(road, grid, thin=True)))
+    return backend.xp.flatnonzero(read_mask(as_roads(road), grid, backend, thin=True))
 
 
 def _with_planned(mapped: Layer, planned: Sequence[tuple[Array, int]], backend: Backend) -> Array:
@@ -139,4 +139,4 @@ def _works_between(before: Layer, after: Layer) -> RoadWorks:
 
 
 def _elevation(spec: LayerSpec, grid: Grid, backend: Backend) -> Layer:
-    return spill_to_disk(read_filled(spec, grid, backend)[0])
+    return spill_to_disk(read_heights(spec, grid, backend)[0])

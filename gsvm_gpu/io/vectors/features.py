@@ -1,0 +1,186 @@
+"""Points, lines and polygons as grids."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import shapely
+from rasterio.features import rasterize
+
+from gsvm_gpu.errors import InputError
+from gsvm_gpu.grids.grid import Grid
+from gsvm_gpu.io.rasters import Aligned
+from gsvm_gpu.io.study.layers import LayerSpec
+from gsvm_gpu.io.tables import match_key
+from gsvm_gpu.io.vectors.files import LARGEST_EXACT_FLOAT
+from gsvm_gpu.io.vectors.placement import surroundings
+
+
+@dataclass(frozen=True, eq=False)
+class Features:
+    """Shapes in the grid's CRS, each with its value of the layer's `field`, if one is named."""
+
+    spec: LayerSpec
+    shapes: np.ndarray
+    values: np.ndarray | None
+    blanks: np.ndarray
+    """The shapes that are left out because their field is blank."""
+    grid: Grid
+    origin: str
+    alignment: str
+    overlaps: bool
+    """Whether the extent of the whole layer meets the grid, and not only its surroundings."""
+
+    def numbers(self) -> np.ndarray:
+        """The field's values in float64, also where they are stored as text."""
+        assert self.values is not None
+        for value in dict.fromkeys(self.values) if self.values.dtype == object else ():
+            try:
+                float(value)
+            except (TypeError, ValueError) as error:
+                raise InputError(
+                    f"{self.spec.path}: the field {self.spec.field} holds text ({value!r}); "
+                    "expected numbers. Name another field, or for a driver add values, a table or "
+                    "categorical = true."
+                ) from error
+        return self.values.astype(np.float64)
+
+    def burn(
+        self, values: np.ndarray | None = None, *, highest_wins: bool = False, thin: bool = False
+    ) -> np.ndarray:
+        """A grid of each shape's value (by default 1) and 0 elsewhere.
+
+        A polygon takes the cells whose centres it holds, and a line a thread one cell wide. Where
+        shapes overlap the later wins, or else the highest. With `thin`, polygons also take the
+        cells of those parts that slip between the centres.
+        """
+        values = np.ones(len(self.shapes), np.uint8) if values is None else values
+        order = np.argsort(values, kind="stable") if highest_wins else slice(None)
+        burnt = _rasterize(self.shapes[order], values[order], self.grid)
+        if thin:
+            self._add_thin_parts(burnt, values)
+        return burnt
+
+    def _add_thin_parts(self, burnt: np.ndarray, values: np.ndarray) -> None:
+        parts, owners = _single_parts(self.shapes)
+        is_polygon = shapely.get_dimensions(parts) == 2
+        polygons, values = parts[is_polygon], values[owners[is_polygon]]
+        outlines = shapely.clip_by_rect(shapely.boundary(polygons), *self.grid.bounds)
+        cells, index = _cells_under(shapely.segmentize(outlines, self._side / 2), self.grid)
+        missed = np.ones(len(cells), bool)  # The outline of a wide part runs beside its own cells.
+        for step in np.argwhere(np.ones((3, 3))) - 1:
+            beside = np.clip(cells + step, 0, np.subtract(self.grid.shape, 1))
+            missed &= burnt[*beside.T] < values[index]
+        np.maximum.at(burnt, tuple(cells[missed].T), values[index[missed]])
+        small = shapely.area(polygons) < self._side**2
+        cells, index = _cells_under(shapely.point_on_surface(polygons[small]), self.grid)
+        np.maximum.at(burnt, tuple(cells.T), values[small][index])
+
+    def amounts(self, weights: np.ndarray | None, grid: Grid) -> np.ndarray:
+        """What a density sums in each cell of `grid`, which may reach beyond the study's.
+
+        A point counts 1, and a feature's weight is shared among its points. Among points, a line
+        or polygon is one more place, such as a shop that is mapped as its building. Otherwise each
+        cell that it covers counts, and a polygon smaller than a cell counts its share of one.
+        """
+        parts, owners = _single_parts(self.shapes)
+        dimensions, areas = shapely.get_dimensions(parts), shapely.area(parts) / self._side**2
+        is_point = dimensions == 0
+        each = np.ones(len(parts)) if weights is None else weights[owners]
+        if is_point.mean() > 0.5 if weights is None and len(parts) else is_point.any():
+            is_place = np.ones(len(parts), bool)
+            each /= np.where(is_point & (weights is None), 1, np.bincount(owners)[owners])
+        else:
+            is_small = (dimensions == 2) & (areas < 1)
+            is_place = is_point | is_small
+            whole = 1 if weights is None else np.clip(np.bincount(owners, areas)[owners], 1e-12, 1)
+            each *= np.where(is_small, areas / whole, 1)
+        sums = _rasterize(parts[~is_place], each[~is_place].astype(np.float32), grid)
+        cells, index = _cells_under(shapely.point_on_surface(parts[is_place]), grid)
+        np.add.at(sums, tuple(cells.T), each[is_place][index])
+        return sums
+
+    def gaps(self, grid: Grid) -> np.ndarray:
+        """True under polygons whose field is blank, unless others with a value cover them."""
+        polygons = self.blanks[shapely.get_dimensions(self.blanks) == 2]
+        if not len(polygons) or (shapely.get_dimensions(self.shapes) < 2).any():
+            return np.zeros(grid.shape, bool)
+        marks = np.repeat(np.array([1, 0], np.uint8), [len(polygons), len(self.shapes)])
+        return _rasterize(np.append(polygons, self.shapes), marks, grid).view(bool)
+
+    def aligned(self, *, continuous: bool = False) -> Aligned:
+        """With a field, its values, valid under the shapes. Without, 1 and 0, valid everywhere."""
+        about: dict[str, Any] = {"origin": self.origin, "alignment": self.alignment}
+        if self.values is None:
+            return Aligned(self.burn(), np.ones(self.grid.shape, bool), **about)
+        if self.values.dtype == object and not continuous:
+            names = {match_key(name): str(name).strip() for name in self.values[::-1]}
+            numbers = {key: number for number, key in enumerate(sorted(names), 1)}
+            codes = [numbers[match_key(name)] for name in self.values]
+            burnt = self.burn(np.array(codes, np.min_scalar_type(len(numbers))))
+            return Aligned(burnt, burnt > 0, {numbers[key]: names[key] for key in numbers}, **about)
+        values = self.numbers()
+        if self.values.dtype.kind == "i" and (abs(values) >= LARGEST_EXACT_FLOAT).any():
+            values = self.values
+        elif (values.astype(np.float32) == values).all():
+            values = values.astype(np.float32)
+        index = self.numbered()  # GDAL would burn the values themselves as floats.
+        return Aligned(np.insert(values, 0, 0)[index], index > 0, **about)
+
+    def numbered(self) -> np.ndarray:
+        """A grid of each shape's number, from 1, and 0 elsewhere."""
+        count = len(self.shapes)
+        return self.burn(np.arange(1, count + 1, dtype=np.min_scalar_type(count)))
+
+    def centres(self) -> np.ndarray:
+        """Each shape's centroid as a fractional row and column, whole at a cell's centre."""
+        return _positions(shapely.centroid(self.shapes), self.grid)[0]
+
+    def beyond_grid(self) -> np.ndarray:
+        """Points a cell apart along what lies off the grid, in the form of `centres`."""
+        inside = shapely.box(*self.grid.bounds)
+        leaving = shapely.make_valid(self.shapes[~shapely.covers(inside, self.shapes)])
+        nearby = shapely.intersection(leaving, shapely.box(*surroundings(self.grid)))
+        points = _positions(shapely.segmentize(nearby, self._side), self.grid)[0]
+        return points[((points < -0.5) | (points >= np.subtract(self.grid.shape, 0.5))).any(axis=1)]
+
+    def overhang(self) -> np.ndarray:
+        """How many rows and columns the shapes reach beyond the grid, on its farther side."""
+        points, last = _positions(self.shapes, self.grid)[0], np.subtract(self.grid.shape, 1)
+        return np.floor(np.maximum(-points, points - last).max(axis=0, initial=0) + 0.5)
+
+    @property
+    def _side(self) -> float:
+        return float(abs(self.grid.transform.determinant) ** 0.5)
+
+
+def _rasterize(shapes: np.ndarray, values: np.ndarray, grid: Grid) -> np.ndarray:
+    burnt = np.zeros(grid.shape, values.dtype)
+    if len(values):
+        rasterize(zip(shapes, values.tolist(), strict=True), out=burnt, transform=grid.transform)
+    return burnt
+
+
+def _single_parts(shapes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Single points, lines and polygons, and the index of the shape that each is part of."""
+    owners = np.arange(len(shapes))
+    while (shapely.get_type_id(shapes) >= shapely.GeometryType.MULTIPOINT).any():
+        shapes, index = shapely.get_parts(shapes, return_index=True)
+        owners = owners[index]
+    kept = ~shapely.is_empty(shapes)
+    return shapes[kept], owners[kept]
+
+
+def _positions(shapes: np.ndarray, grid: Grid) -> tuple[np.ndarray, np.ndarray]:
+    """Each vertex's row and column, whole at a cell's centre, and the index of its shape."""
+    vertices, index = shapely.get_coordinates(shapes, return_index=True)
+    columns, rows = grid.index(*vertices.T)
+    return np.column_stack([rows, columns]) - 0.5, index
+
+
+def _cells_under(shapes: np.ndarray, grid: Grid) -> tuple[np.ndarray, np.ndarray]:
+    """`_positions` in whole cells, of the vertices that lie on the grid."""
+    positions, index = _positions(shapes, grid)
+    cells = np.floor(positions + 0.5)
+    inside = ((cells >= 0) & (cells < grid.shape)).all(axis=1)
+    return cells[inside].astype(np.int64), index[inside]

@@ -1,0 +1,112 @@
+"""Layers as grids with a number in every cell: plain values, chosen cells, heights and slope."""
+
+import math
+import re
+
+import numpy as np
+
+from gsvm_gpu.backends import Array, Backend
+from gsvm_gpu.drivers.classes import has_code
+from gsvm_gpu.drivers.distance import fill_gaps
+from gsvm_gpu.drivers.terrain import slope
+from gsvm_gpu.errors import InputError
+from gsvm_gpu.grids.grid import Grid, crs_name
+from gsvm_gpu.grids.land import count_cells
+from gsvm_gpu.io.layers import raster_codes, read_layer
+from gsvm_gpu.io.rasters import Aligned
+from gsvm_gpu.io.study import LayerSpec
+
+_METRES = {"m": 1.0, "ft": 0.3048, "us-ft": 1200 / 3937}
+# The units of height, as bands spell them.
+_SPELLINGS = {
+    r"(m|met(er|re)s?)\b": _METRES["m"],
+    r"(us.?(survey.?)?(ft|f[oe]+t)|(ft|f[oe]+t).?\(?us|survey.?f[oe]+t)": _METRES["us-ft"],
+    r"(international.?)?(ft|f[oe]+t)\b": _METRES["ft"],
+    r"(dm|decimet(er|re)s?)\b": 0.1,
+    r"(cm|centimet(er|re)s?)\b": 0.01,
+    r"(mm|millimet(er|re)s?)\b": 0.001,
+    r"(km|kilomet(er|re)s?)\b": 1000.0,
+}
+
+
+def read_filled(file: LayerSpec, grid: Grid, backend: Backend) -> tuple[Array, Array]:
+    """A layer of numbers, in which each gap takes the nearest value, and where it had data."""
+    return _filled(file, read_layer(file, grid, continuous=True), grid, backend)
+
+
+def fill(file: LayerSpec, values: Array, valid: Array, grid: Grid) -> None:
+    if not valid.any():
+        raise InputError(f"{file.path} has no data on the grid. Check its extent and nodata value.")
+    fill_gaps(values, valid, grid.cell_size)
+
+
+def _filled(file: LayerSpec, layer: Aligned, grid: Grid, backend: Backend) -> tuple[Array, Array]:
+    values, valid = backend.asarray(layer.values), backend.asarray(layer.valid)
+    fill(file, values, valid, grid)
+    return values, valid
+
+
+def read_amounts(
+    file: LayerSpec, gaps: str | None, grid: Grid, backend: Backend
+) -> tuple[Array, Array | None]:
+    """A raster's numbers, or 1 where it holds `values`; and where it had data, if it was filled.
+
+    Unless `gaps` says otherwise, they are 0 in a raster that only marks where something is.
+    """
+    layer = read_layer(file, grid, continuous=not file.values, keep=(0,))
+    values, valid = layer.values, layer.valid
+    if file.values:
+        values = has_code(values, raster_codes(file, file.values)) & valid
+        if not values.any():
+            raise InputError(
+                f"{file.path} has none of the values {list(file.values)} on the grid. "
+                "Check the layer."
+            )
+    known = count_cells(valid)
+    if known and not gaps and known < grid.size:
+        mark = values.flat[valid.argmax()]
+        only_marks = count_cells(valid & (values == mark)) == known
+        gaps = "zero" if only_marks and (mark == 1 or 2 * known < grid.size) else None
+    if known == grid.size or (known and gaps == "zero"):
+        return backend.asarray(values), None
+    return _filled(file, Aligned(values, valid), grid, backend)
+
+
+def read_heights(file: LayerSpec, grid: Grid, backend: Backend) -> tuple[Array, Array]:
+    """As `read_filled`, in metres."""
+    layer = read_layer(file, grid, continuous=True)
+    metres = _metres_per_unit(file, layer)
+    values, valid = _filled(file, layer, grid, backend)
+    return values if metres == 1 else values * np.float32(metres), valid
+
+
+def _metres_per_unit(file: LayerSpec, layer: Aligned) -> float:
+    """From the study file, or else the band's unit, or else the vertical part of the CRS."""
+    if file.height_unit:
+        return _METRES[file.height_unit]
+    for spelling, metres in _SPELLINGS.items():
+        if re.match(spelling, layer.unit.strip().lower()):
+            return metres
+    crs = layer.crs
+    if vertical := crs and re.search(r'VERT_?(?:CS|CRS)\[.*?UNIT\["[^"]*",([\d.]+)', crs.to_wkt()):
+        return float(vertical[1])
+    if crs and not crs.is_geographic and not math.isclose(crs.units_factor[1], 1):
+        raise InputError(
+            f"{file.path} states no unit for its heights, and its CRS ({crs_name(crs)}) is in "
+            f"{crs.units_factor[0]}, so they may be metres or feet. Add "
+            'height_unit = "m", "ft" or "us-ft" to the layer.'
+        )
+    return 1.0
+
+
+def read_slope_of_heights(file: LayerSpec, grid: Grid, backend: Backend) -> tuple[Array, Array]:
+    """Degrees, and where there were heights. In and beside a gap, the nearest measured slope."""
+    heights, valid = read_heights(file, grid, backend)
+    degrees = slope(heights, grid.cell_size)
+    if not valid.all():  # Filled heights are flat, with cliffs where two fills meet.
+        padded = backend.xp.pad(valid, 1, "edge")
+        rows = padded[:-2] & padded[1:-1] & padded[2:]
+        measured = rows[:, :-2] & rows[:, 1:-1] & rows[:, 2:]
+        if measured.any():
+            fill_gaps(degrees, measured, grid.cell_size)
+    return degrees, valid
