@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gsvm_gpu.cli._options import StudyFile, Threads
+from gsvm_gpu.cli._options import Device, StudyFile, Threads
 
 if TYPE_CHECKING:
     from gsvm_gpu.workflows.check import StudyFacts
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 def check(
     study: StudyFile,
     as_json: Annotated[bool, typer.Option("--json", help="Print the findings as JSON.")] = False,
+    device: Device = "auto",
     threads: Threads = None,
 ) -> None:
     """Check a study file and describe its data."""
@@ -22,7 +23,7 @@ def check(
     from gsvm_gpu.workflows.check import check as check_study
 
     with showing_progress():
-        facts = check_study(study, threads=threads)
+        facts = check_study(study, device=device, threads=threads)
     print(json.dumps(asdict(facts), indent=2) if as_json else _as_text(facts))
 
 
@@ -52,7 +53,7 @@ def _as_text(facts: "StudyFacts") -> str:
         )
         for each in facts.drivers
     ]
-    separations = [f"AUC {period}" for period in facts.drivers[0].separation]
+    separations = [f"AUC {period}" for each in facts.drivers[:1] for period in each.separation]
     roads = [(str(year), *cells.values()) for year, cells in facts.roads.items()]
     demand = f"\nDemand: {facts.demand_description}." if facts.demand_description else ""
     count = len(facts.warnings)

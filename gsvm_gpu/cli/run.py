@@ -28,6 +28,8 @@ def print_outcome(metrics: dict[str, Any], report: Path) -> None:
             for name, scores in metrics["baselines"].items()
         )
         standing = "a forecast" if metrics["is_forecast"] else "a fit, not a forecast"
+        if metrics["is_forecast"] and metrics["suspect_drivers"]:
+            standing = "a forecast in doubt"
         print(f"Figure of merit {number(metrics['figure_of_merit'])} ({standing}); {rules}.")
         print(f"AUC {number(metrics['auc'])}, kappa {number(metrics['kappa'])} on open land.")
     print(f"Report: {report}")

@@ -8,17 +8,21 @@ settings share, their `Store` computes once.
 
 from dataclasses import replace
 
+import numpy as np
+
+from gsvm_gpu.grids.demand import Demand
 from gsvm_gpu.grids.land import change_between, count_cells
 from gsvm_gpu.pipeline.evaluate import Candidate, Observation, evaluate
-from gsvm_gpu.pipeline.model import FittedModels, TransitionModel
+from gsvm_gpu.pipeline.model import FittedModels, TransitionModel, select_columns
 from gsvm_gpu.pipeline.moore import RUNS_FOR_SHAPES, MooreSimulation
 from gsvm_gpu.pipeline.region import Region, previous_state
 from gsvm_gpu.pipeline.rules import EarlierPeriod
 from gsvm_gpu.pipeline.scene import scene_at
+from gsvm_gpu.pipeline.settings import Settings
 from gsvm_gpu.pipeline.settings.model import middle
-from gsvm_gpu.pipeline.simulation import Forecast, Simulation
+from gsvm_gpu.pipeline.simulation import Forecast, Simulation, count_by_zone, open_cells
 from gsvm_gpu.pipeline.sleuth import SleuthSimulation, check_sleuth
-from gsvm_gpu.pipeline.training import PastPeriod, train
+from gsvm_gpu.pipeline.training import PastPeriod, check_training, train
 from gsvm_gpu.pipeline.tuning import Search, tune_held_out, tune_on_the_fit
 from gsvm_gpu.progress import note, stage
 from gsvm_gpu.validation.scores import Scores
@@ -30,11 +34,36 @@ def make_forecast(region: Region, loaded: FittedModels | None = None) -> Forecas
     """Calibrate, or take `loaded` models, and simulate the region's period."""
     forecast = prepare(region, loaded).forecast()
     if (demand := forecast.demand) and forecast.placed < demand.total:
-        note(
-            f"Land ran out: {forecast.placed:,} of the {demand.total:,} cells of the demand were "
-            "placed. The rest is excluded, or out of the automaton's reach."
-        )
+        note(_shortfall(region, forecast, demand))
     return forecast
+
+
+def _shortfall(region: Region, forecast: Forecast, demand: Demand) -> str:
+    """Why less than the demand was placed: no land, none in some zones, or none within reach."""
+    said = f"{forecast.placed:,} of the {demand.total:,} cells of the demand were placed."
+    left = open_cells(region, demand.within) & ~forecast.urban()
+    if not (still_open := count_cells(left)):
+        return f"Land ran out: {said} The rest of the land is urban or excluded."
+    zones = region.zones if demand.zones else None
+    placed = forecast.cells_so_far(zones, len(demand.cells))[int(bool(zones)) :, -1]
+    is_short = placed < demand.by_zone.sum(axis=1)
+    if unreached := int(count_by_zone(left, zones)[is_short].sum()):
+        return f"Only {said} {unreached:,} cells are still open, but the automaton reached none."
+    full = [demand.zones[zone] for zone in np.flatnonzero(is_short)]
+    return (
+        f"Only {said} These zones are full: {', '.join(full[:10])}{', ...' * (len(full) > 10)}. "
+        f"{still_open:,} cells are open elsewhere, but a zone's own demand stays in that zone."
+    )
+
+
+def check_models(region: Region, loaded: FittedModels | None) -> None:
+    """Refuse a suitability model that could not be fitted, or that lacks its drivers."""
+    settings = region.settings
+    if model := loaded and loaded.transition:
+        select_columns(model.scene(region, settings.period[0]).drivers, model.columns)
+    else:
+        period = _past_period(region, *settings.calibration_period)
+        check_training(period, settings.model, _sample_seed(settings), settings.estimator)
 
 
 def prepare(region: Region, loaded: FittedModels | None = None) -> Simulation:
@@ -62,7 +91,7 @@ def calibrate(region: Region) -> TransitionModel:
     is_own_blend = settings.estimator is None and options.kind == "lgsvm"
     tries_weights = is_own_blend and len(options.weight) > 1 and (earlier or not options.held_out)
     fixed = {"weight": (middle(options.weight),)} if tries_weights else {}
-    seed = settings.seed if options.sample_seed is None else options.sample_seed
+    seed = _sample_seed(settings)
     model = train(period, options.model_copy(update=fixed), seed, settings.estimator)
 
     lists = {"strength": options.strength, "alpha": options.alpha}
@@ -96,6 +125,10 @@ def observe(region: Region) -> Observation:
     if before := previous_state(region, start.year):
         earlier = EarlierPeriod(before.urban, start.urban, before.valid & start.valid)
     return Observation(start.urban, end.urban, scored, earlier, region.grid.cell_size)
+
+
+def _sample_seed(settings: Settings) -> int:
+    return settings.seed if settings.model.sample_seed is None else settings.model.sample_seed
 
 
 def _past_period(region: Region, first: int, second: int) -> PastPeriod:

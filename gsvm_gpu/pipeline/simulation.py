@@ -14,7 +14,7 @@ from gsvm_gpu.drivers.classes import count_classes
 from gsvm_gpu.grids.demand import Demand
 from gsvm_gpu.grids.land import Areas, Change, LandState, change_between, count_cells
 from gsvm_gpu.growth.ensemble import Development, Ensemble, Reference
-from gsvm_gpu.growth.sleuth.world import CLOSED
+from gsvm_gpu.growth.sleuth.meanings import close_unbuildable
 from gsvm_gpu.pipeline.model import FittedModels
 from gsvm_gpu.pipeline.region import Region
 from gsvm_gpu.pipeline.trials import truth_of
@@ -106,13 +106,11 @@ class Simulation(ABC):
         incentive = self.region.incentive
         return surface if incentive is None else self.region.store.call(_times, surface, incentive)
 
-    def consensus(
-        self, ensemble: Ensemble, surface: Array, steps: int | None = None
-    ) -> Development:
-        """The cells that develop most often, as many as the first `steps` of the demand."""
+    def consensus(self, ensemble: Ensemble, surface: Array) -> Development:
+        """The cells that develop most often, as many as the demand."""
         assert self.demand
         with stage("Choosing the forecast"):
-            return ensemble.forecast(self.demand.quotas[:steps], surface, self.zones)
+            return ensemble.forecast(self.demand.quotas, surface, self.zones)
 
 
 def run_block(simulator: Simulator, runs: range, reference: Reference, *inputs: Any) -> Ensemble:
@@ -161,8 +159,9 @@ def open_cells(region: Region, within: Array | None = None) -> Array:
     allowed = allowed_cells(start, region.excluded if is_restricted else None, within)
     if incentive is not None:
         allowed &= incentive > 0
-    if is_sleuth and is_restricted and region.graded_exclusion is not None:
-        allowed &= region.graded_exclusion < CLOSED
+    if is_sleuth:
+        graded = region.graded_exclusion if is_restricted else None
+        close_unbuildable(allowed, graded, region.slope, settings.sleuth.critical_slope)
     return allowed
 
 

@@ -8,7 +8,7 @@ from sklearn.base import clone
 
 from gsvm_gpu.backends import Backend
 from gsvm_gpu.errors import InputError
-from gsvm_gpu.grids.land import WRONG_CLASS, Change, LandState, change_between, count_cells
+from gsvm_gpu.grids.land import Change, LandState, change_between, count_cells
 from gsvm_gpu.growth.moore import LIMITS, MooreRule
 from gsvm_gpu.pipeline.estimators import GLOBAL, LOCAL, fit_parts, make_estimator, parts_of
 from gsvm_gpu.pipeline.explanation import SearchCurve, search_curve
@@ -17,6 +17,9 @@ from gsvm_gpu.pipeline.samples import Columns, Samples, draw_samples
 from gsvm_gpu.pipeline.scene import Scene, driver_of_each_column
 from gsvm_gpu.pipeline.settings.model import ModelSettings, middle
 from gsvm_gpu.progress import note, stage
+from gsvm_gpu.suitability.estimator import MAX_FEATURES, GrowthClassifier
+from gsvm_gpu.suitability.local_svm import LocalSVM
+from gsvm_gpu.suitability.neighbourhoods import check_bandwidth
 from gsvm_gpu.suitability.selection import select_forward
 
 
@@ -86,6 +89,23 @@ def train(
     return TransitionModel(kind, parts, weight, columns, samples, *traits, searches)
 
 
+def check_training(
+    period: PastPeriod, settings: ModelSettings, seed: int, estimator: Any = None
+) -> None:
+    """Refuse what `train` would, without fitting. The samples are kept for it."""
+    store, backend = period.scene.store, period.scene.backend
+    data = store.call(_training_set, period, settings.samples, settings.spacing, seed)
+    if estimator is None:
+        estimator = make_estimator(settings, backend.name, seed)
+    if isinstance(estimator, GrowthClassifier) and len(data.columns.names) > MAX_FEATURES:
+        raise InputError(
+            f"The drivers make {len(data.columns.names):,} columns, with one for each class of a "
+            f"categorical driver or of the land; the limit is {MAX_FEATURES}. Remove some drivers."
+        )
+    if local := parts_of(estimator).get(LOCAL):
+        check_bandwidth(local.bandwidth, len(data.samples.grew), svm=isinstance(local, LocalSVM))
+
+
 def _training_set(period: PastPeriod, wanted: int, spacing: float, seed: int) -> _TrainingSet:
     drivers, change = period.scene.drivers, period.change
     with stage("Drawing samples"):
@@ -97,25 +117,24 @@ def _training_set(period: PastPeriod, wanted: int, spacing: float, seed: int) ->
     return _TrainingSet(columns, samples, area)
 
 
+def no_growth(first: LandState, second: LandState) -> InputError:
+    return InputError(
+        f"None of the open cells of {first.source} is urban in {second.source}: no cell became "
+        f"urban from {first.year} to {second.year}, and a model needs growth to learn from. Check "
+        "land.urban, each map's year and nodata, and calibrate.period."
+    )
+
+
 def _check_change(period: PastPeriod, change: Change) -> None:
     first, second = period.scene.state, period.end
-    gained, developable, lost = map(count_cells, (change.gained, change.developable, change.lost))
+    gained, developable = count_cells(change.gained), count_cells(change.developable)
     if not gained:
-        raise InputError(
-            f"None of the {developable:,} cells that are open in {first.source} is urban in "
-            f"{second.source}; a model needs growth to learn from. Check land.urban, each "
-            "map's nodata and calibrate.period."
-        )
+        raise no_growth(first, second)
     if gained == developable:
         raise InputError(
             f"All {developable:,} cells that are open in {first.source} are urban or nodata in "
             f"{second.source}; a model also needs land that stayed open. Check land.urban, "
             "and that nodata is not the code for open land."
-        )
-    if lost > gained:
-        note(
-            f"{lost:,} urban cells vanish in {first.year}-{second.year}, against {gained:,} "
-            f"gained. {WRONG_CLASS}"
         )
 
 

@@ -35,6 +35,8 @@ class Comparison:
     by_weight: Mapping[str, Sequence[Mapping[str, Any]]]
     density: DensityScores
     notes: Sequence[str]
+    suspects: Sequence[str] = ()
+    """Drivers that may have been made from the scored years."""
 
     def ranked(self) -> dict[str, MapScores]:
         return dict(sorted(self.scores.items(), key=lambda item: -(item[1].figure_of_merit or 0)))
@@ -67,13 +69,16 @@ def write_comparison(path: Path, found: Comparison) -> None:
     model = next(name for name in ranked if name in found.models)
     rule = next(name for name in ranked if name in RIVALS and name != NO_CHANGE)
     standing = ("A forecast", "No model saw where growth went in these years.")
+    if found.suspects:
+        drivers = ", ".join(found.suspects)
+        standing = ("A forecast in doubt", f"Check that {drivers} is older than the scored years.")
     if not found.is_forecast:
         standing = ("A fit, not a forecast", "The models used data from the scored years.")
     write_page(
         path,
         title=f"{found.title}: models compared",
         subtitle=f"Urban growth, {period(found.period)}",
-        lead=f"Each model places {found.demand:,} cells. The best is “{model}”, with a figure of "
+        lead=f"The demand is {found.demand:,} cells. The best is “{model}”, with a figure of "
         f"merit of {number(ranked[model].figure_of_merit)}. The best simple rule scores "
         f"{number(ranked[rule].figure_of_merit)}.",
         standing=standing,

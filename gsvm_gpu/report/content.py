@@ -23,10 +23,12 @@ class ReportContent:
     placed: int
 
     cell_height: float | None = None  # in metres, if cells are not square
+    cell_area: float | None = None  # in square metres, if that is not width times height
     demand: int | None = None  # None for a model that makes its own quantity
     calibration_period: tuple[int, int] | None = None
     # False if anything but the demand reached the model from the years that are scored.
     is_forecast: bool = True
+    suspects: Sequence[str] = ()  # drivers that may have been made from those years
     demand_is_observed: bool = False  # the amount of growth was read from the end map
     notes: Sequence[str] = ()
 
@@ -52,4 +54,6 @@ class ReportContent:
 
     @property
     def cell_km2(self) -> float | None:
+        if self.cell_area:
+            return self.cell_area / 1e6
         return self.cell_size and self.cell_size * (self.cell_height or self.cell_size) / 1e6

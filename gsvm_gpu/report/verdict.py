@@ -68,10 +68,18 @@ def standing(run: ReportContent) -> tuple[str, str]:
             f"{model} used data from the years that it is scored on ({years}) or later. Expect a "
             f"lower score on other years."
         )
+    if run.suspects:
+        return "A forecast in doubt", (
+            f"{model} used no later land map, but {', '.join(run.suspects)} alone tells where "
+            f"growth went in {years}. If it was made in those years or later, the score is a fit."
+        )
     amount = ", except the amount of growth" if run.demand_is_observed else ""
     if amount and run.scored is not None and (run.exists & ~run.scored).any():
         amount += " and the land that it was counted on"
-    return "A true forecast", f"{model} used no data on {years}{amount}."
+    return (
+        "A true forecast",
+        f"{model} used no data on {years}{amount}. Undated layers are taken to be older.",
+    )
 
 
 def headline_figures(run: ReportContent) -> Figures:

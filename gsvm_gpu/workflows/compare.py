@@ -21,6 +21,7 @@ from gsvm_gpu.workflows import memory
 from gsvm_gpu.workflows.context import execution_context, study_overrides
 from gsvm_gpu.workflows.landscape import Landscape
 from gsvm_gpu.workflows.loading import models_of_variant
+from gsvm_gpu.workflows.review import review
 
 _MOORE = {"simulate.automaton": "moore"}
 NAMED: dict[str, dict[str, Any]] = {
@@ -89,6 +90,8 @@ def compare(
         memory.allow_sharing(first, min(memory.check_run_memory(e, held) for e in lands.values()))
         inputs = [base.path, *data_files(studies.values())]
         with staged(Path(out), "compare", _RESULTS, inputs=inputs) as folder:
+            findings = [review(land, models_of_variant(land, base)) for land in lands.values()]
+            suspects = {name for each in findings for name in each.suspects(base.simulate.period)}
             with stage("Comparing", len(lands)) as advance:
                 for name, land in sorted(lands.items(), key=_sharing_order):
                     loaded = models_of_variant(land, base)
@@ -112,6 +115,7 @@ def compare(
                     by_weight={n: each.by_weight for n, each in entries.items() if each.by_weight},
                     density=found.density,
                     notes=log.notes,
+                    suspects=sorted(suspects),
                 )
             tables = page.as_json()
             write_comparison(folder / "compare.html", page)

@@ -24,6 +24,7 @@ from gsvm_gpu.validation.scores import NEAREST_URBAN, PAST_GROWTH
 from gsvm_gpu.workflows.context import execution_context, study_overrides, study_paths
 from gsvm_gpu.workflows.landscape import Landscape
 from gsvm_gpu.workflows.memory import check_run_memory
+from gsvm_gpu.workflows.review import review
 
 COLUMNS = (
     *("Study", "Learnt", "Forecast", "New cells", "Figure of merit", "Spread"),
@@ -128,6 +129,7 @@ def _forecast(land: Landscape) -> Hindcast:
     study, demand = land.study, land.demand()
     if not demand or not demand.total:
         raise InputError(f"{study.path} shows no growth in it.")
+    review(land)
     scores = score(land, make_forecast(land))
     assert scores and scores.calibration
     maps = scores.forecast, scores.baselines[NEAREST_URBAN], scores.baselines[PAST_GROWTH]
@@ -163,7 +165,7 @@ def _write_page(path: Path, result: HindcastResult, notes: list[str]) -> None:
         title="Figure of merit by period",
         columns=COLUMNS,
         rows=result.summary,
-        caption="Each forecast places the observed number of cells, and sees no later map. "
+        caption="Each forecast places the observed number of cells, and sees no later land map. "
         "Spread is the standard deviation over seeds.",
     )
     write_page(

@@ -10,7 +10,7 @@ from gsvm_gpu.pipeline.model import FittedModels
 from gsvm_gpu.pipeline.settings.model import ADJUSTABLE
 from gsvm_gpu.workflows.landscape import Landscape
 
-_SLEUTH_SEARCH = ("search", "score", "ranges", "calibration_runs")
+_SLEUTH_SEARCH = ("search", "score", "ranges", "calibration_runs", "carry")
 
 
 def models_to_use(land: Landscape) -> FittedModels | None:

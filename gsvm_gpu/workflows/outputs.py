@@ -100,6 +100,7 @@ def report_content(
         title=land.study.path.stem.replace("_", " ").capitalize(),
         cell_size=width if land.grid.crs else None,
         cell_height=height if land.grid.crs else None,
+        cell_area=land.grid.cell_area if land.grid.crs else None,
         exists=maps["year"] >= 0,
         start_urban=(maps["urban"] == 1) & (maps["year"] == 0),
         simulation_period=period,

@@ -23,6 +23,7 @@ from gsvm_gpu.workflows.landscape import Landscape
 from gsvm_gpu.workflows.loading import models_to_use
 from gsvm_gpu.workflows.memory import check_run_memory
 from gsvm_gpu.workflows.record import checksums, versions
+from gsvm_gpu.workflows.review import review
 
 
 @dataclass(frozen=True)
@@ -79,8 +80,10 @@ def run(
             counting_transfers() as transfers,
         ):
             inputs = _read_ahead(land)
-            forecast = make_forecast(land, models_to_use(land))
-            metrics, record = _write_results(folder, land, forecast, log)
+            loaded = models_to_use(land)
+            suspects = review(land, loaded).suspects(land.settings.period)
+            forecast = make_forecast(land, loaded)
+            metrics, record = _write_results(folder, land, forecast, suspects, log)
             record |= {"versions": versions(), "inputs_sha256": inputs}
             record |= {"stage_seconds": log.seconds, "notes": log.notes}
             if transfers.to_device:
@@ -105,17 +108,15 @@ def _result_names(land: Landscape) -> list[str]:
 
 def _read_ahead(land: Landscape) -> dict[str, str]:
     """Decode the land maps side by side, and return the checksums of all inputs."""
-    study = land.study
-    years = {study.simulate.period[0], *(() if study.model.load else study.calibrate.period)}
     with stage("Reading the inputs"):
         return together(
             lambda: checksums(land.inputs),
-            lambda: overlapped(land.land_map, sorted(years), land.grid.size),
+            lambda: overlapped(land.land_map, land.years, land.grid.size),
         )[0]
 
 
 def _write_results(
-    folder: Path, land: Landscape, forecast: Forecast, log: Record
+    folder: Path, land: Landscape, forecast: Forecast, suspects: list[str], log: Record
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """Write all but run.json. Returns the metrics, and the start of that file's record."""
     record = {
@@ -135,6 +136,7 @@ def _write_results(
     )
     with stage("Writing the report"):
         parts = explanation | {"scores": scores, "settings": record, "notes": log.notes}
+        parts["suspects"] = suspects
         write_report(
             folder / "report.html", outputs.report_content(land, forecast, on_host, **parts)
         )
@@ -146,6 +148,7 @@ def _write_results(
         "shortfall": demand.total - forecast.placed if demand else 0,
         "demand_source": demand.description if demand else None,
         "is_forecast": forecast.is_forecast,
+        "suspect_drivers": suspects,
     }
     write_json(folder / "metrics.json", metrics)
     return metrics, record

@@ -39,7 +39,8 @@ def test_check_flags_only_the_driver_that_knows_the_answer(tmp_path, capsys):
         save_raster(tmp_path / f"{year}.tif", classes)
     save_raster(tmp_path / "noise.tif", rng.random(SHAPE))
     more = '[drivers]\nnoise = "noise.tif"\n'
-    more += 'late = { path = "2020.tif", values = 1, derive = "distance" }'
+    save_raster(tmp_path / "built.tif", classes == 1)
+    more += 'late = { path = "built.tif", derive = "distance" }'
     facts = json.loads(gsvm(capsys, "check", write_study(tmp_path, more), "--json")[1])
     assert [each["name"] for each in facts["drivers"] if each["leaks"]] == ["late"]
 

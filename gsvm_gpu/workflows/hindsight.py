@@ -1,0 +1,86 @@
+"""Finding the layers of a study that know the growth which it is to predict."""
+
+import filecmp
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from gsvm_gpu.backends import Array, backend_of, to_host
+from gsvm_gpu.drivers.leaks import separation
+from gsvm_gpu.drivers.stack import DriverStack
+from gsvm_gpu.grids.land import LandState, change_between, count_cells
+from gsvm_gpu.io.companions import data_files
+from gsvm_gpu.io.study import LayerSpec, Study
+from gsvm_gpu.io.study.layers import layers_in
+from gsvm_gpu.pipeline.scene import driver_of_each_column
+from gsvm_gpu.pipeline.settings import DISTANCE_TO_URBAN
+from gsvm_gpu.workflows.landscape import Landscape
+from gsvm_gpu.workflows.landscape.drivers import all_drivers
+
+_GAINS_SAMPLED, _OTHERS_SAMPLED = 2000, 6000
+
+
+def layers_from_later_maps(study: Study, year: int) -> Iterator[tuple[str, LayerSpec, int]]:
+    """Each layer in force in `year` that reads a later land map: its key, itself and that date.
+
+    A copy of the map counts, and so does a VRT of it.
+    """
+    maps, built = study.land.maps, study.land.built
+    later = {date: built or spec for date, spec in maps.items() if date > year}
+    for key, spec in layers_in(study) if later else ():
+        table, _, date = key.rpartition(".")
+        is_dated_later = table.endswith(".maps") and date.isdigit() and int(date) > year
+        if is_dated_later or key == "land.built" or table == "land.maps":
+            continue
+        if dates := [date for date, land_map in later.items() if _reads(spec, land_map)]:
+            if built:  # Years of building are known early if they are the only ones chosen.
+                codes = spec.values or [""]
+                is_known = all(not isinstance(n, str) and 1900 <= n <= year for n in codes)
+            else:
+                is_known = any(_reads(spec, maps[date]) for date in maps if date <= year)
+            if not is_known:
+                yield key, spec, dates[0]
+
+
+def _reads(layer: LayerSpec, land_map: LayerSpec) -> bool:
+    if ((layer.band or 1), layer.variable) != ((land_map.band or 1), land_map.variable):
+        return False
+    if layer.path.suffix.lower() == ".vrt" and not land_map.band:
+        return land_map.path in data_files([layer])  # type: ignore[list-item]
+    return layer.path == land_map.path or filecmp.cmp(layer.path, land_map.path, shallow=False)
+
+
+def separations(land: Landscape, start: int, end: int) -> dict[str, float | None]:
+    """The `separation` of the period's growth by each column that is read from a file."""
+    stack, specs = land.drivers(start), all_drivers(land.study)
+    names = [
+        name
+        for name, driver in zip(stack.names, driver_of_each_column(stack), strict=True)
+        if driver in specs and specs[driver].of not in ("urban", "land")
+    ]
+    states = land.state(start), land.state(end)
+    return land.store.call(_separations, stack, names, *states) if names else {}
+
+
+def _separations(
+    stack: DriverStack, names: list[str], start: LandState, end: LandState
+) -> dict[str, float | None]:
+    change = change_between(start, end)
+    gained = sample_cells(change.gained, _GAINS_SAMPLED)
+    stayed = sample_cells(change.developable & ~change.gained, _OTHERS_SAMPLED)
+    cells = stack.backend.xp.concatenate([gained, stayed])
+    *columns, distance = to_host(stack.select([*names, DISTANCE_TO_URBAN]).at(cells)).T
+    grew = np.arange(len(cells)) < len(gained)
+    return {
+        name: separation(values, grew, distance)
+        for name, values in zip(names, columns, strict=True)
+    }
+
+
+def sample_cells(cells: Array, about: int) -> Array:
+    """Flat indices of `about` so many true cells, spread over the grid."""
+    step = math.ceil(count_cells(cells) / about) or 1
+    while math.gcd(step, cells.shape[1]) > 1:  # Or else the same few columns would be hit.
+        step += 1
+    return backend_of(cells).xp.flatnonzero(cells.reshape(-1)[::step]) * step
