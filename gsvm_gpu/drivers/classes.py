@@ -43,7 +43,7 @@ def _count_strip(values: Array, where: Array) -> tuple[np.ndarray, np.ndarray]:
     if codes.dtype.kind == "f":
         broken = codes[(codes != np.rint(codes)) | np.isinf(codes)]
         if broken.size:
-            raise InputError(f"found the value {broken[0]:g}; expected whole numbers as classes")
+            raise InputError(f"found the value {broken[0]!s}; expected whole numbers as classes")
     return codes, tally
 
 

@@ -79,7 +79,8 @@ def plan_alignment(path: Path, source: Grid, grid: Grid, *, continuous: bool) ->
             else f"no CRS; taken to share the land maps' {crs_name(grid.crs)}"
         )
     elif all(placed) and not _same_coordinates(source.crs, grid):
-        check_overlap(path, source.bounds, source.crs, grid)
+        if not window_under(source, grid, 0):  # Bounds alone would fail across longitude 180.
+            check_overlap(path, source.bounds, source.crs, grid)
         corners = width / 2 + np.array([0, 1, 0]), height / 2 + np.array([0, 0, 1])
         (across, down) = (each[1:] - each[0] for each in _index_in(source, grid, *corners))
         source_cells = np.nan_to_num(abs(across[0] * down[1] - across[1] * down[0]), nan=1)

@@ -75,6 +75,8 @@ def undeclared_gaps(values: np.ndarray, valid: np.ndarray, meaning: Meaning) -> 
         for value in _FRAME_VALUES:
             if value not in known and (frame := find_frame(value, values, valid, meaning)):
                 clear(frame)
+            elif value in meaning.urban and not meaning.masked:
+                _check_city_is_no_frame(value, values, valid)
     return found
 
 
@@ -141,17 +143,33 @@ class _Lines:
 
 
 def _smooth_frame(value: int, values: np.ndarray, valid: np.ndarray, _: Meaning) -> Gap | None:
-    """A frame ends at a cliff with a simple outline. A shore or an empty countryside does not."""
+    """A frame cuts across the data along a simple outline. Towards a shore, heights fall to it."""
     lines = _Lines(values, valid)
-    if not lines.rim_share(value):
+    if (rim := lines.rim_share(value)) < 0.05:
         return None
-    here, beside = lines.neighbours()
-    steps = np.abs(here.astype(float) - beside)
-    inner, outer = (steps[(here != value) & side] for side in (beside != value, beside == value))
-    varies = np.count_nonzero(inner) > 0.2 * inner.size
-    if varies and 0 < outer.size <= 8 * lines.count and np.median(outer) > 5 * inner.mean():
+    here, beside = (each.astype(float) - value for each in lines.neighbours())
+    inside, at_frame = (here != 0) & (beside != 0), (here != 0) & (beside == 0)
+    steps, heights = np.abs(here - beside)[inside], np.abs(here[inside])
+    varies = np.count_nonzero(steps) > 0.2 * steps.size
+    fills_the_frame = 3 * steps.size > inside.size  # A lone town would not.
+    if not (varies and fills_the_frame and 0 < at_frame.sum() <= 8 * lines.count):
+        return None
+    cliff = 5 * steps.mean()
+    if heights.min() > cliff:
+        return Gap(value)
+    drop = np.median(np.abs(here[at_frame]))
+    if drop > cliff or (rim >= 0.5 and drop > np.median(heights) / 2):
         return Gap(value, frame_of((values == value) & valid, valid))
     return None
+
+
+def _check_city_is_no_frame(value: int, values: np.ndarray, valid: np.ndarray) -> None:
+    if _Lines(values, valid).rim_share(value) > 0.95 and (values[valid] != value).any():
+        raise InputError(
+            f"the urban code {value} runs all round the map's edge, so it seems to mark the "
+            "outside of the region too. Give a mask, or if it is all city, state the true nodata "
+            'under [land], or nodata = "none"'
+        )
 
 
 def _land_frame(value: int, values: np.ndarray, valid: np.ndarray, meaning: Meaning) -> Gap | None:
@@ -165,7 +183,8 @@ def _land_frame(value: int, values: np.ndarray, valid: np.ndarray, meaning: Mean
     if (here[~urban] == value).all() or np.count_nonzero(fringe == value) > 0.25 * fringe.size:
         return None
     cells = (values == value) & valid
-    in_patches = np.count_nonzero(frame_of(cells, valid)) < 0.99 * np.count_nonzero(cells)
+    patches = np.count_nonzero(cells & ~frame_of(cells, valid))
+    in_patches = patches > 0.001 * np.count_nonzero(valid & ~cells)
     if rim >= 0.5 and not in_patches:
         return Gap(value)
     if meaning.masked or (in_patches and rim < 2 / 3):

@@ -34,13 +34,7 @@ def read_layer(
     """The values of a raster or of a vector's field. `keep` is as for `read_raster`."""
     if not spec.is_vector:
         return read_raster(spec, grid, continuous=continuous, keep=keep)
-    layer = read_features(spec, grid).aligned()
-    if continuous and layer.labels:
-        raise InputError(
-            f"{spec.path}: the field {spec.field} holds text ({layer.labels[1]!r}); expected "
-            "numbers. Name another field, or for a driver add categorical = true or a table."
-        )
-    return layer
+    return read_features(spec, grid).aligned(continuous=continuous)
 
 
 def read_chosen(spec: LayerSpec, grid: Grid, *, thin: bool = False) -> np.ndarray:
@@ -49,7 +43,7 @@ def read_chosen(spec: LayerSpec, grid: Grid, *, thin: bool = False) -> np.ndarra
     With `thin`, any chosen cell of a finer raster counts, and not only the one at a cell's centre.
     """
     if spec.is_vector:
-        return read_features(spec, grid).burn().view(bool)
+        return read_features(spec, grid).burn(thin=thin).view(bool)
     codes = raster_codes(spec, spec.values or ())
 
     def chosen(values: np.ndarray) -> np.ndarray:

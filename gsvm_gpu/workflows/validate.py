@@ -55,8 +55,10 @@ class Validation:
 class _ClassMap:
     """A file of class codes, on the device. It is valid where it has data inside `mask`."""
 
-    def __init__(self, path: File, grid: Grid, backend: Backend, mask: Array) -> None:
-        layer = _read(path, grid)
+    def __init__(
+        self, path: File, grid: Grid, backend: Backend, mask: Array, **meaning: Any
+    ) -> None:
+        layer = read_raster(_spec(path), grid, **meaning)
         self.path, self.nodata = Path(path), layer.nodata
         self.values = backend.asarray(layer.values)
         self.valid = backend.asarray(layer.valid) & mask
@@ -88,7 +90,7 @@ class _ClassMap:
         if set(self.codes) <= set(urban) and self.nodata is not None:
             raise InputError(
                 f"{self.path} has no open land: every cell with data is urban. Its nodata value is "
-                f"{self.nodata:g}; if that is a class too, unset it (gdal_edit -unsetnodata)."
+                f"{self.nodata:.10g}; if that is a class too, unset it (gdal_edit -unsetnodata)."
             )
         return self.marks(urban)
 
@@ -135,10 +137,13 @@ def validate(
         grid = read_grid(_spec(start))
         check_memory(Path(start), grid, memory.VALIDATING)
         inside = backend.asarray(_read(mask, grid).values != 0) if mask else True
-        before = _ClassMap(start, grid, backend, inside)
-        after = _ClassMap(observed, grid, backend, before.valid)
+        as_land = {"urban": urban, "masked": mask is not None}
+        before = _ClassMap(start, grid, backend, inside, **as_land)
+        after = _ClassMap(observed, grid, backend, before.valid, **as_land)
         scored = after.valid
-        result = _ClassMap(simulated, grid, backend, scored)
+        result = _ClassMap(
+            simulated, grid, backend, scored, keep=(*urban, *simulated_urban, *before.codes)
+        )
         start_urban, end_urban = before.land(urban), after.land(urban)
         if (code := after.code_over(start_urban)) not in (None, *urban):
             raise InputError(
@@ -149,7 +154,7 @@ def validate(
         result.check_has(codes, "--simulated-urban")
         past = None
         if earlier:
-            first = _ClassMap(earlier, grid, backend, before.valid)
+            first = _ClassMap(earlier, grid, backend, before.valid, **as_land)
             past = EarlierPeriod(first.land(urban), start_urban, first.valid)
         candidate = Candidate(
             _as_forecast(result, codes, start_urban & scored, scored),
@@ -212,7 +217,7 @@ def _surface(path: File, grid: Grid, *, shares: bool = False) -> Array:
     values = layer.values.astype(np.float32, copy=False)
     if shares and not 0 <= values.min() <= values.max() <= 1:
         raise InputError(
-            f"{path} runs from {values.min():g} to {values.max():g}; expected probabilities from 0 "
+            f"{path} runs from {values.min()!s} to {values.max()!s}; expected probabilities from 0 "
             f"to 1. Rescale it, or pass it as --suitability."
         )
     if not shares:
@@ -221,7 +226,7 @@ def _surface(path: File, grid: Grid, *, shares: bool = False) -> Array:
 
 
 def _read(path: File, grid: Grid, *, continuous: bool = False) -> Aligned:
-    return read_raster(_spec(path), grid, continuous=continuous)
+    return read_raster(_spec(path), grid, continuous=continuous, keep=(0,))
 
 
 def _spec(path: File) -> LayerSpec:

@@ -2,24 +2,19 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, PrivateAttr, field_validator, model_validator
 
 from gsvm_gpu.io.study.drivers import DriverSpec, ExclusionSpec, IncentiveSpec
-from gsvm_gpu.io.study.layers import Dated, InputPath, LayerSpec
+from gsvm_gpu.io.study.land import LandSettings
+from gsvm_gpu.io.study.layers import InputPath, LayerSpec
 from gsvm_gpu.io.study.roads import RoadSettings
 from gsvm_gpu.io.study.simulate import CalibrateSettings, DemandSpec, SimulateSettings
 from gsvm_gpu.pipeline.settings import DISTANCE_TO_URBAN
 from gsvm_gpu.pipeline.settings.model import ModelSettings
-from gsvm_gpu.pipeline.settings.section import OneOrMore, Section, Whole
+from gsvm_gpu.pipeline.settings.section import Section
 from gsvm_gpu.pipeline.settings.sleuth import SleuthSettings
-
-
-class LandSettings(Section):
-    urban: Annotated[tuple[Whole, ...], OneOrMore, Field(min_length=1)]
-    maps: Dated
-    mask: LayerSpec | None = None
 
 
 class ModelTable(ModelSettings):
@@ -66,6 +61,14 @@ class Study(Section):
                 flat[key] = value
         return flat
 
+    @model_validator(mode="after")
+    def _with_maps_of_built(self) -> Self:
+        if built := self.land.built:
+            start, end = self.simulate.period
+            has_end = built.span[1] or self.simulate.demand == "observed"
+            self.land.date_built([*self.calibrate.period, start, end if has_end else start])
+        return self
+
     @property
     def path(self) -> Path:
         """The study file."""
@@ -76,8 +79,8 @@ def conflicts(tables: dict[str, Any]) -> Iterator[str]:
     """Faults between tables. `tables` lacks those that have faults of their own."""
     calibrate, simulate, roads = map(tables.get, ("calibrate", "simulate", "roads"))
     drivers = tables.get("drivers", {})
-    if "land" in tables:
-        yield from _missing_maps(list(tables["land"].maps), calibrate, simulate)
+    if land := tables.get("land"):
+        yield from _missing_maps(land, calibrate, simulate)
     dated = {f"drivers.{name}": driver.maps for name, driver in drivers.items() if driver.maps}
     if roads:
         dated["roads"] = roads.maps
@@ -110,9 +113,20 @@ def conflicts(tables: dict[str, Any]) -> Iterator[str]:
 
 
 def _missing_maps(
-    years: list[int], calibrate: CalibrateSettings | None, simulate: SimulateSettings | None
+    land: LandSettings, calibrate: CalibrateSettings | None, simulate: SimulateSettings | None
 ) -> Iterator[str]:
+    years = list(land.maps)
     have = f"land.maps has {', '.join(map(str, years))}"
+    if land.built:
+        first, last = land.built.span
+        have = f"land.built covers {first} to {last} (for a later release, give its last_year)"
+        years = years or [*range(first, (last or 9999) + 1)]
+    elif calibrate and land.maps.get(calibrate.period[0], 0) == land.maps.get(calibrate.period[1]):
+        yield (
+            f"land.maps: both years of calibrate.period read the same raster, "
+            f"{land.maps[calibrate.period[0]].path.name}. Give each its own file or band. If it "
+            'holds the year in which each cell was built, write built = "..." in place of maps.'
+        )
     for year in calibrate.period if calibrate else ():
         if year not in years:
             yield f"calibrate.period: there is no map of {year}; {have}."

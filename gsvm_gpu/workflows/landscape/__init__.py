@@ -23,6 +23,7 @@ from gsvm_gpu.progress import note, stage
 from gsvm_gpu.workflows.landscape import constraints, drivers, land_maps
 from gsvm_gpu.workflows.landscape.demand import DemandResolver
 from gsvm_gpu.workflows.landscape.derive import Sources
+from gsvm_gpu.workflows.landscape.legends import check_frame, check_legends
 from gsvm_gpu.workflows.landscape.roads import RoadNetwork
 
 ROAD_STAGE_YEARS = 5
@@ -90,9 +91,28 @@ class Landscape:
     def land_map(self, year: int) -> land_maps.LandMap:
         if year not in self.years:
             raise InputError(f"{self.name} has no land map of {year}, only of {self.years}.")
-        land = self.study.land
+        specs, (first, second) = self.study.land.maps, self.settings.calibration_period
+        read = self._read_map(year)
+        earlier, later = sorted((first, year))
+        if year != first and specs[later].recode != {}:
+            maps = self._read_map(earlier), self._read_map(later)
+            self.store.call(check_legends, *maps, year in (second, self.settings.period[0]))
+        if first < year == self.settings.period[0] and specs[year].nodata is None:
+            self.store.call(check_frame, self._read_map(first), read)
+        return read
+
+    def _read_map(self, year: int) -> land_maps.LandMap:
+        land, users = self.study.land, (*self.study.drivers.values(), *self.study.exclude.values())
         mask = self._read("mask", constraints.read_mask, land.mask) if land.mask else None
-        return self._read(("map", year), land_maps.read_land_map, land.maps[year], land.urban, mask)
+        # Only these two could be taken for a frame; other codes would just make maps be read anew.
+        named = {code for each in users if each.of == "land" for code in each.values or ()}
+        inputs = (
+            land.urban,
+            tuple(sorted(named & {0, 255})),
+            land.built and (land.built, year),
+            mask,
+        )
+        return self._read(("map", year), land_maps.read_land_map, land.maps[year], *inputs)
 
     def state(self, year: int) -> LandState:
         slot = "state", self._role(year)

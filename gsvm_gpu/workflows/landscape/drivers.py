@@ -18,8 +18,9 @@ from gsvm_gpu.io.tables import match_key
 from gsvm_gpu.pipeline.settings import COVER, DISTANCE_TO_URBAN
 from gsvm_gpu.progress import note
 from gsvm_gpu.workflows.landscape.constraints import read_zones
-from gsvm_gpu.workflows.landscape.derive import Sources, derive, fill
+from gsvm_gpu.workflows.landscape.derive import Sources, derive
 from gsvm_gpu.workflows.landscape.land_maps import LandMap
+from gsvm_gpu.workflows.landscape.surfaces import fill
 
 MAX_DUMMIES = 32
 _TO_URBAN, _TO_ROADS = (DriverSpec(of=of, derive="distance") for of in ("urban", "roads"))
@@ -31,6 +32,7 @@ class Driver:
 
     layers: dict[str, Layer]
     filled: Layer | None
+    gaps_may_be_zero: bool = False
 
 
 def all_drivers(study: Study) -> dict[str, DriverSpec]:
@@ -52,7 +54,7 @@ def make_driver(
     values, valid = derive(spec, file, sources, grid, backend)
     if spec.transform:
         values = TRANSFORMS[spec.transform](values)
-    return Driver({name: spill_to_disk(values)}, _gaps(valid))
+    return Driver({name: spill_to_disk(values)}, _gaps(valid), spec.reads_amounts and not spec.gaps)
 
 
 def make_dummies(
@@ -90,10 +92,17 @@ def stack_drivers(
         if not driver.filled:
             continue
         gaps = backend.xp.flatnonzero(driver.filled.read(slice(None)) & state.valid)
-        if gaps.size == count_cells(state.valid):
+        share = gaps.size / count_cells(state.valid)
+        if share == 1:
             raise InputError(
                 f"The driver {name} has no data on any cell of {state.source}. Check its extent "
                 "and nodata value."
+            )
+        if driver.gaps_may_be_zero and share > 0.5:
+            raise InputError(
+                f"The driver {name} has no data on {share:.0%} of the land. If that means that "
+                f'there is none, add gaps = "zero" to drivers.{name}. If it is unknown, add '
+                'gaps = "nearest".'
             )
         if gaps.size:
             filled |= dict.fromkeys(driver.layers, gaps)

@@ -1,24 +1,29 @@
 """The dated land maps of a study."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gsvm_gpu.backends import Array, Backend
-from gsvm_gpu.drivers.classes import count_classes, has_code
+from gsvm_gpu.backends import Array, Backend, to_host
+from gsvm_gpu.drivers.classes import count_classes, has_code, number_classes
 from gsvm_gpu.errors import InputError
-from gsvm_gpu.grids.grid import Grid, describe_extent
+from gsvm_gpu.grids.grid import Grid, describe_extent, is_placed
 from gsvm_gpu.grids.land import LandState
 from gsvm_gpu.grids.layer import Layer
 from gsvm_gpu.io.memory import check_memory
-from gsvm_gpu.io.rasters import read_grid, read_raster
+from gsvm_gpu.io.rasters import Aligned, read_grid, read_raster
 from gsvm_gpu.io.scratch import spill_to_disk
 from gsvm_gpu.io.study import LayerSpec
+from gsvm_gpu.io.study.land import BuiltSpec, LandMapSpec
 from gsvm_gpu.io.tables import list_codes
 from gsvm_gpu.progress import note
 from gsvm_gpu.workflows.memory import PREPARING
 
 _NOTABLE_STRETCH = 0.02
+_SAMPLED_CELLS = 20_000
+_SMALLEST_CELL = 0.05  # metres
+_EARLIEST_YEAR, _LATEST_YEAR = 1000, 2200
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +38,8 @@ class LandMap:
     urban_codes: tuple[int, ...]
     origin: str
     alignment: str
+    sample: np.ma.MaskedArray
+    """The codes of evenly spread cells, on the host. They are the same cells on every map."""
 
     @property
     def open_classes(self) -> dict[int, int]:
@@ -51,7 +58,12 @@ def study_grid(spec: LayerSpec) -> Grid:
     grid = read_grid(spec)
     check_memory(spec.path, grid, PREPARING)
     height, width = grid.cell_size
-    if not grid.crs:
+    if not grid.crs or not is_placed(grid.crs):
+        if not spec.crs and width < _SMALLEST_CELL:
+            raise InputError(
+                f"{spec.path} has no CRS, and cells {width:.5g} wide, which can hardly be metres. "
+                'State its CRS, such as crs = "EPSG:4326" for degrees.'
+            )
         note(f"{spec.path.name} has no CRS; its cells are taken to be {width:.5g} m wide.")
     elif grid.crs.is_geographic:
         if not 0 < height * width < np.inf or max(map(abs, grid.bounds[1::2])) > 90.5:
@@ -69,18 +81,32 @@ def study_grid(spec: LayerSpec) -> Grid:
 
 
 def read_land_map(
-    spec: LayerSpec, urban_codes: tuple[int, ...], mask: Array | None, grid: Grid, backend: Backend
+    spec: LandMapSpec,
+    urban_codes: tuple[int, ...],
+    named_codes: tuple[float, ...],
+    built: tuple[BuiltSpec, int] | None,
+    mask: Array | None,
+    grid: Grid,
+    backend: Backend,
 ) -> LandMap:
+    """`named_codes` are those that the study uses as classes. `built` is a raster and a year."""
     if spec.values:
         raise InputError(f"{spec.path}: a land map takes no values. List them in land.urban.")
-    layer = read_raster(spec, grid)
+    if built:
+        layer = _built_by(read_raster(spec, grid), *built)
+    else:
+        recode = spec.recode or {}
+        own_urban = [
+            code for code in (*urban_codes, *recode) if recode.get(code, code) in urban_codes
+        ]
+        keep = *named_codes, *recode
+        layer = read_raster(spec, grid, keep=keep, urban=own_urban, masked=mask is not None)
+        if recode:
+            layer = _recoded(layer, spec)
     values, valid = backend.asarray(layer.values), backend.asarray(layer.valid)
     if mask is not None:
         valid &= mask
-    try:
-        counts = count_classes(values, valid)
-    except InputError as error:
-        raise InputError(f"{spec.path}: {error}. Is it a classified land map?") from error
+    counts = _count(spec, values, valid)
     as_class = f'If nodata is a class too, write {{ path = "{spec.path.name}", nodata = "none" }}.'
     if not counts:
         raise InputError(f"{spec.path} has no data{'' if mask is None else ' inside the mask'}.")
@@ -94,7 +120,7 @@ def read_land_map(
         raise InputError(
             f"{spec.path} has no open land: every cell with data is urban."
             + (
-                f" Its nodata value is {layer.nodata:g}. {as_class}"
+                f" Its nodata value is {layer.nodata:.10g}. {as_class}"
                 if layer.nodata is not None
                 else ""
             )
@@ -102,4 +128,53 @@ def read_land_map(
     compact = np.result_type(*map(np.min_scalar_type, (min(counts), max(counts))))
     values = values.astype(compact) if compact.itemsize < values.itemsize else values
     layers = spill_to_disk(values), spill_to_disk(valid)
-    return LandMap(str(spec.path), *layers, counts, urban_codes, layer.origin, layer.alignment)
+    step = max(1, round(math.sqrt(grid.size / _SAMPLED_CELLS)))
+    sampled = np.s_[::step, ::step]
+    known = layer.valid[sampled] if mask is None else to_host(valid[sampled])
+    sample = np.ma.array(layer.values[sampled].astype(compact, casting="unsafe"), mask=~known)
+    return LandMap(
+        str(spec.path), *layers, counts, urban_codes, layer.origin, layer.alignment, sample
+    )
+
+
+def _count(spec: LayerSpec, values: Array, valid: Array) -> dict[int, int]:
+    try:
+        return count_classes(values, valid)
+    except InputError as error:
+        raise InputError(f"{spec.path}: {error}. Is it a classified land map?") from error
+
+
+def _recoded(layer: Aligned, spec: LandMapSpec) -> Aligned:
+    codes = list(_count(spec, layer.values, layer.valid))
+    numbers = number_classes(layer.values, {code: number for number, code in enumerate(codes, 1)})
+    table = [0, *((spec.recode or {}).get(code, code) for code in codes)]
+    compact = np.result_type(*map(np.min_scalar_type, (min(table), max(table))))
+    return replace(layer, values=np.array(table, compact)[numbers])
+
+
+def _built_by(layer: Aligned, spec: BuiltSpec, year: int) -> Aligned:
+    """1 where a cell was built in `year` or before, and 0 on other land."""
+    codes = _count(spec, layer.values, layer.valid)
+    years = {code: spec.year_of(code) for code in codes if code}
+    first, last = spec.span
+    span = range(max(first, _EARLIEST_YEAR), (last or _LATEST_YEAR) + 1)
+    if odd := [code for code, built in years.items() if built not in span]:
+        raise InputError(
+            f'{spec.path} has the value {odd[-1]}, which with coding = "{spec.coding}" is no year '
+            f'from {span[0]} to {span[-1]}. Give land.built its coding ("year", "wsf", "gaia" or '
+            '"gisa"), for a later release its last_year, or its nodata.'
+        )
+    if not last and year > max(years.values(), default=year):
+        raise InputError(
+            f"{spec.path} has nothing built after {max(years.values())}, so gives no map of "
+            f"{year}. Change the period, or if it does cover {year}, give land.built a last_year."
+        )
+    if year < min(years.values(), default=year):
+        raise InputError(
+            f"{spec.path} has nothing built before {min(years.values())}, so gives no map of "
+            f"{year}. Change the period."
+        )
+    urban = has_code(layer.values, [code for code, built in years.items() if built <= year])
+    # These products leave land that was never built on blank, as 0 or else as nodata.
+    valid = layer.valid if 0 in codes else np.ones_like(layer.valid)
+    return replace(layer, values=urban.view(np.uint8), valid=valid, nodata=None)

@@ -1,0 +1,81 @@
+"""The [land] table: dated maps of classes, or one raster of the year each cell was built."""
+
+from collections.abc import Collection
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from gsvm_gpu.io.study.layers import LayerSpec, Year
+from gsvm_gpu.pipeline.settings.section import OneOrMore, Section, Whole
+
+_FIRST_YEARS = {"year": 1, "wsf": 1985, "gaia": 1985, "gisa": 1972}
+_LAST_YEARS = {"wsf": 2015, "gaia": 2018, "gisa": 2019}
+
+
+class LandMapSpec(LayerSpec):
+    """`recode` turns the map's own codes into those of the other maps."""
+
+    recode: dict[int, Whole] | None = None
+
+
+class BuiltSpec(LayerSpec):
+    """A raster of the year in which each cell was built, with 0 where none was."""
+
+    coding: Literal["year", "wsf", "gaia", "gisa"] = "year"
+    last_year: Year | None = None
+    years: Annotated[tuple[Year, ...], OneOrMore] = ()
+
+    @property
+    def span(self) -> tuple[int, int | None]:
+        """The first and last years that the raster covers. The last may be unknown."""
+        return _FIRST_YEARS[self.coding], self.last_year or _LAST_YEARS.get(self.coding)
+
+    def year_of(self, code: int) -> int:
+        if self.coding == "gaia":  # It counts back from the release's last year.
+            return (self.span[1] or 0) + 1 - code
+        if self.coding == "gisa":  # It counts up, and is yearly from 1985.
+            return {1: 1972, 2: 1978}.get(code, 1982 + code)
+        return code
+
+
+class LandSettings(Section):
+    urban: Annotated[tuple[Whole, ...], OneOrMore, Field(min_length=1)]
+    maps: Annotated[
+        dict[Year, LandMapSpec],
+        Field(min_length=1),
+        AfterValidator(lambda by_year: dict(sorted(by_year.items()))),
+    ] = Field(default_factory=dict)
+    built: BuiltSpec | None = None
+    mask: LayerSpec | None = None
+    nodata: float | Literal["none"] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _built_is_class_1(cls, given: Any) -> Any:
+        return {"urban": 1} | given if isinstance(given, dict) and given.get("built") else given
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if (self.built is None) != ("maps" in self.model_fields_set):
+            raise ValueError(
+                'expected either maps, such as maps = { 2000 = "a.tif", 2010 = "b.tif" }, or a '
+                'raster of years, such as built = "years.tif"'
+            )
+        if self.built and self.urban != (1,):
+            raise ValueError(f"urban is {list(self.urban)}, but built needs none. Remove urban")
+        for year, spec in self.maps.items():
+            self.maps[year] = self._with_nodata(spec)
+        return self
+
+    def date_built(self, years: Collection[int]) -> None:
+        """Give `maps` an entry for each of `years`, and of its own, that `built` covers."""
+        assert self.built
+        first, last = self.built.span
+        spec = self._with_nodata(LandMapSpec.model_construct(**dict(self.built)))
+        for year in sorted({*years, *self.built.years}):
+            if first <= year <= (last or year):
+                self.maps[year] = spec
+
+    def _with_nodata(self, spec: LandMapSpec) -> LandMapSpec:
+        inherits = spec.nodata is None and self.nodata is not None
+        return spec.model_copy(update={"nodata": self.nodata}) if inherits else spec
