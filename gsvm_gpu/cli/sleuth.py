@@ -82,6 +82,7 @@ def calibrate(
     print(f"Best {result.score} {result.best_score:.5f}, after {result.simulations:,} simulations.")
     print(f"Best set: {_describe(result.best)}")
     print(f"After self-modification: {_describe(result.carried)}")
+    print(f"Steady set, for forecasts: {_describe(result.steady)}")
     print(f"Results are in {job.out}. To predict from them, pass that folder as --calibration.")
 
 
@@ -90,6 +91,13 @@ def predict(
     scenario: ScenarioFile,
     out: Out = None,
     calibration: CalibrationFile = None,
+    carry: Annotated[
+        Literal["steady", "original"],
+        typer.Option(
+            help="With --calibration. steady: coefficients that keep the latest observed pace. "
+            "original: those that self-modification left, which goes on changing them."
+        ),
+    ] = "steady",
     cutoff: CutoffText = "0.33",
     suitability: Suitability = None,
     runs: Runs = None,
@@ -101,7 +109,7 @@ def predict(
     with _job(
         scenario, device, threads, out=out, suitability=suitability, runs=runs, seed=seed
     ) as job:
-        result = job.predict(calibration=calibration, cutoff=_cutoff(cutoff))
+        result = job.predict(calibration=calibration, carry=carry, cutoff=_cutoff(cutoff))
     _print_maps(result, job.out)
 
 
@@ -167,7 +175,7 @@ def _cutoff(text: str) -> float | str:
     try:
         return float(text[:-1]) / 100 if text.endswith("%") else float(text)
     except ValueError:
-        return text.lower()
+        return "histogram" if text.lower() == "histogram" else text
 
 
 def _describe(coefficients: "Coefficients") -> str:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gsvm_gpu.backends import Array, Backend, backend_of
+from gsvm_gpu.backends import Array, Backend, backend_of, to_host
 from gsvm_gpu.backends.cluster import Shared
 from gsvm_gpu.drivers.density import kernel_density
 from gsvm_gpu.drivers.distance import distance_to
@@ -16,7 +16,9 @@ from gsvm_gpu.errors import InputError
 from gsvm_gpu.grids.demand import Demand
 from gsvm_gpu.grids.land import LandState
 from gsvm_gpu.growth.ensemble import Development, Ensemble, Reference
-from gsvm_gpu.growth.sleuth.forecast import choose_cutoff
+from gsvm_gpu.growth.ranking import cuts_passed, float_key, shortlist
+from gsvm_gpu.growth.sleuth.forecast import SleuthRuns, choose_cutoff
+from gsvm_gpu.growth.sleuth.meanings import CLOSED, check_exclusion, check_slope, exclusion_levels
 from gsvm_gpu.growth.sleuth.model import Calibration, Sleuth
 from gsvm_gpu.growth.sleuth.scores import choose_score
 from gsvm_gpu.growth.sleuth.settings import (
@@ -25,16 +27,17 @@ from gsvm_gpu.growth.sleuth.settings import (
     Coefficients,
     Rules,
     check_job,
+    set_to_carry,
 )
-from gsvm_gpu.growth.sleuth.world import CLOSED
 from gsvm_gpu.pipeline.model import FittedModels
 from gsvm_gpu.pipeline.region import Region
-from gsvm_gpu.pipeline.rules import best_cells
 from gsvm_gpu.pipeline.scene import scene_at
-from gsvm_gpu.pipeline.simulation import Forecast, Simulation, allowed_cells, grown
+from gsvm_gpu.pipeline.simulation import Forecast, Simulation, grown, open_cells
+from gsvm_gpu.pipeline.sleuth_guide import held_out_guide
 from gsvm_gpu.progress import note
 
 _ROAD_SIGMA = 16
+_RINGS = 63
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,12 +47,16 @@ class SleuthSimulator:
     coefficients: Coefficients
     stop: int
     seed: int
+    self_modify: bool
 
     def simulate(
         self, state: Sleuth, surfaces: Sequence[Array], runs: range, reference: Reference | None
     ) -> Ensemble:
+        return self.runs(state, runs, reference).ensemble
+
+    def runs(self, state: Sleuth, runs: range, reference: Reference | None = None) -> SleuthRuns:
         options: dict[str, Any] = {"stop": self.stop, "seed": self.seed, "reference": reference}
-        return state.simulate(self.coefficients, runs=runs, **options).ensemble
+        return state.simulate(self.coefficients, runs=runs, self_modify=self.self_modify, **options)
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,9 +84,14 @@ class SleuthSimulation(Simulation):
         super().__init__(region, fitted, demand)
         settings = region.settings
         given = dict(settings.sleuth.coefficients or fitted.coefficients or {})
-        coefficients = Coefficients(**given) if given else self._calibrate()
+        replays = self.start.year < settings.calibration_period[1]
+        which, self_modify = set_to_carry(settings.sleuth.carry, replays)
+        coefficients = Coefficients(**given) if given else getattr(self._calibrate(), which)
         self.fitted = replace(self.fitted, coefficients=coefficients._asdict())
-        self.simulator = SleuthSimulator(coefficients, settings.period[1], settings.seed)
+        self_modify |= bool(settings.sleuth.coefficients)
+        self.simulator = SleuthSimulator(
+            coefficients, settings.period[1], settings.seed, self_modify
+        )
 
         guide = self._guide(self.start.year)
         self._surface = None if guide is None else self.with_incentives(guide)
@@ -91,11 +103,8 @@ class SleuthSimulation(Simulation):
         self.inputs = [region.store.call(_shared_model, inputs)]
 
     def forecast(self) -> Forecast:
-        settings, plan = self.region.settings, self.simulator
-        model = self.inputs[0].on(self.region.backend)
-        runs = model.simulate(
-            plan.coefficients, stop=plan.stop, runs=range(settings.runs), seed=plan.seed
-        )
+        settings = self.region.settings
+        runs = self.simulator.runs(self.inputs[0].on(self.region.backend), range(settings.runs))
         won = (runs.won / settings.runs).tolist()
         summary = {
             "variant": settings.sleuth.variant,
@@ -116,15 +125,18 @@ class SleuthSimulation(Simulation):
             new = ensemble.above(choose_cutoff(ensemble, self.region.settings.sleuth.cutoff))
         else:
             new = self.consensus(ensemble, surface)
-            if self.zones is None and len(new.cells) < self.demand.total:
+            if len(new.cells) < self.demand.total:
                 new = self._topped_up(new, self.demand)
         return Forecast(self.start, self.fitted, self.demand, surface, ensemble, new, self._roads)
 
-    def _guide(self, year: int) -> Array | None:
+    def _guide(self, year: int, *, held_out: bool = False) -> Array | None:
         """P alone: past growth is unknown at the first date, and would shift the level between."""
         if not (model := self.fitted.transition):
             return None
-        return model.probability(scene_at(self.region, year, urban_density=model.urban_density))
+        scene = scene_at(self.region, year, urban_density=model.urban_density)
+        if held_out:
+            return self.region.store.call(held_out_guide, model, scene)
+        return model.probability(scene)
 
     def _inputs(self, states: list[LandState], roads: dict[int, Array], guide: Array) -> _Inputs:
         region, settings = self.region, self.region.settings.sleuth
@@ -134,7 +146,7 @@ class SleuthSimulation(Simulation):
             limits = None, None
         return _Inputs(states, roads, region.slope, *limits, guide, settings.rules, region.backend)
 
-    def _calibrate(self) -> Coefficients:
+    def _calibrate(self) -> Calibration:
         region, settings = self.region, self.region.settings.sleuth
         first, last = region.settings.calibration_period
         states = [region.state(year) for year in region.years if first <= year <= last]
@@ -151,12 +163,11 @@ class SleuthSimulation(Simulation):
             "seed": region.settings.seed,
             "store": region.store.disk,
         }
-        inputs = self._inputs(states, roads, self._guide(first))
-        self._calibration = calibration = region.store.call(_calibrate, inputs, job)
         learnt = self.fitted.period  # A loaded guide may have learnt from other years.
+        guide = self._guide(first, held_out=learnt[0] < last and first < learnt[1])
+        self._calibration = region.store.call(_calibrate, self._inputs(states, roads, guide), job)
         self.fitted = replace(self.fitted, period=(min(learnt[0], first), max(learnt[1], last)))
-        # The carried coefficients belong to the last year; an earlier start replays the period.
-        return calibration.best if self.start.year < last else calibration.carried
+        return self._calibration
 
     def _roads_ahead(self, chance: Array | None) -> dict[int, Array]:
         """The roads of each stage. With no guide, they grow toward dense building."""
@@ -170,24 +181,41 @@ class SleuthSimulation(Simulation):
         return roads
 
     def _topped_up(self, new: Development, demand: Demand) -> Development:
-        """Add the cells that no run reaches, beside those that the runs do, and after them."""
+        """In each zone that is short, add the open cells nearest to the city, in later steps."""
         region, backend, xp = self.region, self.region.backend, self.region.backend.xp
+
+        def zone_of(cells: Array) -> Array:
+            return (
+                xp.zeros(len(cells), np.uint16) if self.zones is None else self.zones.ravel()[cells]
+            )
+
+        running = np.cumsum(demand.quotas, axis=0).T
+        placed = np.zeros(len(running), np.int64)
+        if len(new.cells):  # CuPy's bincount refuses an empty array.
+            placed = to_host(xp.bincount(zone_of(new.cells), minlength=len(running)))
+        short = np.maximum(running - placed[:, None], 0)
         urban = grown(self.start, new)
-        allowed = allowed_cells(self.start, region.excluded, demand.within) & ~urban
-        if region.incentive is not None:
-            allowed &= region.incentive > 0
-        nearness, short = -distance_to(urban, region.grid.cell_size), demand.total - len(new.cells)
-        added = xp.flatnonzero(best_cells(nearness, allowed, short, seed=region.settings.seed))
-        note(
-            f"SLEUTH's runs reach {len(new.cells):,} cells in all, fewer than the demand. The "
-            f"{len(added):,} open cells nearest to the city are added."
+        distance = distance_to(urban, region.grid.cell_size).ravel()
+        keys = (
+            lambda cells: float_key(distance[cells]),
+            lambda cells: backend.measures.tie_draws(cells, region.settings.seed),
         )
-        added = added[xp.argsort(-nearness.reshape(-1)[added], kind="stable")]
-        cells = xp.concatenate([new.cells, added.astype(new.cells.dtype)])
-        running = backend.asarray(np.cumsum(demand.yearly))
-        later = xp.searchsorted(running, xp.arange(len(new.cells), len(cells)), "right")
+        added = xp.flatnonzero(open_cells(region, demand.within) & ~urban)
+        if len(added):  # Only the rings round the city that are needed get sorted.
+            ring = xp.minimum(distance[added] / region.grid.cell_size[1], _RINGS).astype(np.uint8)
+            added = added[shortlist(_RINGS - ring, _RINGS, zone_of(added), short[:, -1])]
+        if not len(added):
+            return new
+        steps = cuts_passed(added, zone_of(added), short, keys)
+        wanted = steps < short.shape[1]
+        note(
+            f"SLEUTH's runs reach {len(new.cells):,} of the {demand.total:,} cells of the demand. "
+            f"The {int(wanted.sum()):,} open cells nearest to the city are added"
+            f"{'' if self.zones is None else ', in the zones that are short'}."
+        )
+        cells = xp.concatenate([new.cells, added[wanted].astype(new.cells.dtype)])
         order = xp.argsort(cells)
-        return Development(cells[order], xp.concatenate([new.steps, later])[order])
+        return Development(cells[order], xp.concatenate([new.steps, steps[wanted]])[order])
 
 
 def check_sleuth(region: Region) -> None:
@@ -203,13 +231,24 @@ def check_sleuth(region: Region) -> None:
             )
         check_job(settings.runs, settings.period[1] - settings.period[0], settings.seed)
         if not settings.sleuth.coefficients:
+            check_job(settings.sleuth.calibration_runs, last - first, settings.seed)
             choose_score(settings.sleuth.score, sum(first < year <= last for year in region.years))
+        _check_layers(region)
     except InputError as error:
         raise InputError(f"{region.name}: {error}") from error
 
 
+def _check_layers(region: Region) -> None:
+    settings, urban = region.settings.sleuth, region.state(region.settings.period[0]).urban
+    if (excluded := region.graded_exclusion) is not None:
+        check_exclusion(excluded, urban, "sleuth.exclusion", "its key `values`")
+    if (slope := region.slope) is not None and "slope_unit" not in settings.model_fields_set:
+        check_slope(slope, urban, settings.critical_slope, "sleuth.slope", 'slope_unit = "percent"')
+
+
 def _make_model(inputs: _Inputs) -> Sleuth:
-    xp, excluded = inputs.backend.xp, inputs.graded_exclusion
+    xp, graded = inputs.backend.xp, inputs.graded_exclusion
+    excluded = None if graded is None else exclusion_levels(graded)
     for closed in (inputs.closed, None if inputs.within is None else ~inputs.within):
         if closed is not None:
             levels = closed * np.uint8(CLOSED)

@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from gsvm_gpu.errors import InputError
+from gsvm_gpu.growth.sleuth.meanings import CLOSED
 from gsvm_gpu.growth.sleuth.petri import petri_dish
 from gsvm_gpu.growth.sleuth.settings import Rules
-from gsvm_gpu.growth.sleuth.world import CLOSED
 from gsvm_gpu.io.sleuth.layers import read_layers, read_suitability
 from gsvm_gpu.io.sleuth.logs import read_calibration
 from gsvm_gpu.io.sleuth.scenario import Scenario
@@ -47,7 +47,7 @@ def draw_dna(
         raise InputError(
             "Give a scenario file, or else --out with --coefficients or --calibration."
         )
-    with staged(out) as folder:
+    with staged(out, "sleuth dna", [FIGURE]) as folder:
         dish = petri_dish(
             coefficients,
             steepest=steepest or 0,

@@ -1,7 +1,7 @@
 """The original program's modes, from a scenario file to a folder of results."""
 
-import glob
 import shutil
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -14,20 +14,21 @@ from gsvm_gpu.backends.cpu.threads import together
 from gsvm_gpu.growth.sleuth.forecast import DEFAULT_CUTOFF, Cutoff, Forecast, check_cutoff
 from gsvm_gpu.growth.sleuth.model import Calibration, Sleuth
 from gsvm_gpu.growth.sleuth.scores import MIN_CONTROL_YEARS, choose_score
-from gsvm_gpu.growth.sleuth.settings import Coefficients
+from gsvm_gpu.growth.sleuth.settings import Carry, Coefficients
+from gsvm_gpu.io.folders import CALIBRATION_FOLDER
 from gsvm_gpu.io.memory import check_memory
 from gsvm_gpu.io.rasters import write_raster
-from gsvm_gpu.io.resume import CALIBRATION_FOLDER, resuming
+from gsvm_gpu.io.resume import resuming
+from gsvm_gpu.io.sleuth.folder import staged_mode
 from gsvm_gpu.io.sleuth.layers import MAPPING, read_layers, read_suitability
 from gsvm_gpu.io.sleuth.logs import (
     CALIBRATION_FILE,
-    COEFFICIENT_LOG,
     Logs,
-    read_calibration,
+    read_forecast_set,
+    table_names,
     write_calibration,
 )
 from gsvm_gpu.io.sleuth.scenario import Scenario
-from gsvm_gpu.io.staging import staged
 from gsvm_gpu.progress import note, stage
 from gsvm_gpu.report.sleuth_figures import rule_figure
 from gsvm_gpu.report.sleuth_maps import Painter, percentages
@@ -91,11 +92,11 @@ class ScenarioJob:
         """Score the START coefficients over the observed years, and map each year."""
         check_cutoff(cutoff)
         coefficients, period = self.scenario.first_set, self._observed_period()
-        with staged(self.out, inputs=self._inputs, replaces=self._yearly_maps) as folder:
+        with self._staged("test", period) as (folder, tables):
             result = self.model.evaluate(
                 coefficients, runs=self._runs, seed=self._seed, ft=True, history=True
             )
-            Logs(folder).add(result)
+            Logs(tables).add(result)
             scores = {name: float(values[0]) for name, values in result.scores.items()}
             return self._map(folder, coefficients, period, cutoff, scores)
 
@@ -110,29 +111,35 @@ class ScenarioJob:
             "seed": self._seed,
             "history": self.scenario.logs_coefficients,
         }
-        with resuming(self.out, "sleuth", CALIBRATION_FOLDER) as store:
-            # The logs are moved into place at the end, so a killed search leaves no partial ones.
-            logs = store.scratch / "logs"
-            logs.mkdir()
-            result = self.model.calibrate(**settings, on_batch=Logs(logs).add, store=store)
-            with staged(self.out, inputs=self._inputs, replaces=[COEFFICIENT_LOG]) as folder:
-                for log in logs.iterdir():
-                    shutil.move(log, folder)
-                write_calibration(folder / CALIBRATION_FILE, result, period)
+        names = table_names(scored=True, history=settings["history"])
+        with (
+            resuming(self.out, "sleuth", CALIBRATION_FOLDER) as store,
+            staged_mode(self.out, "calibrate", names, [CALIBRATION_FILE], self._inputs) as (
+                folder,
+                _,
+            ),
+        ):
+            result = self.model.calibrate(**settings, on_batch=Logs(folder).add, store=store)
+            write_calibration(folder / CALIBRATION_FILE, result, period)
         return result
 
     def predict(
-        self, *, calibration: Path | None = None, cutoff: Cutoff = DEFAULT_CUTOFF
+        self,
+        *,
+        calibration: Path | None = None,
+        carry: Carry = "steady",
+        cutoff: Cutoff = DEFAULT_CUTOFF,
     ) -> ScenarioResult:
-        """Run the BEST_FIT coefficients, or those that a calibration carried to its last year."""
+        """Run the BEST_FIT coefficients, or a calibration's in the way that `carry` names."""
         check_cutoff(cutoff)
         period = self.scenario.prediction_period
-        coefficients = (
-            read_calibration(calibration, period[0]) if calibration else self.scenario.best_fit
-        )
-        with staged(self.out, inputs=self._inputs, replaces=self._yearly_maps) as folder:
-            result = self._map(folder, coefficients, period, cutoff, {})
-            Logs(folder).add(result.forecast.yearly)
+        if calibration:
+            coefficients, self_modify = read_forecast_set(calibration, period[0], carry)
+        else:
+            coefficients, self_modify = self.scenario.best_fit, True
+        with self._staged("predict", period) as (folder, tables):
+            result = self._map(folder, coefficients, period, cutoff, {}, self_modify=self_modify)
+            Logs(tables).add(result.forecast.yearly)
         return result
 
     def _observed_period(self) -> tuple[int, int]:
@@ -148,10 +155,15 @@ class ScenarioJob:
             )
         return first, control[-1]
 
-    @property
-    def _yearly_maps(self) -> list[str]:
-        place = glob.escape(self.scenario.place)
-        return [f"{place}_{kind}_{'[0-9]' * 4}.gif" for kind in ("urban", "cumcolor_urban")]
+    def _staged(
+        self, mode: str, period: tuple[int, int]
+    ) -> AbstractContextManager[tuple[Path, Path]]:
+        (start, stop), place = period, self.scenario.place
+        maps = [f"{place}_urban_{year}.gif" for year in range(start + 1, stop + 1)]
+        maps += [f"{place}_cumcolor_urban_{stop}.gif", "cumulate_urban.gif", "animated_urban.gif"]
+        maps += ["probability.tif", "urban.tif", "rule.tif", "rule.png"]
+        tables = table_names(scored=mode == "test", history=True)
+        return staged_mode(self.out, mode, tables, maps, self._inputs)
 
     def _map(
         self,
@@ -160,6 +172,8 @@ class ScenarioJob:
         period: tuple[int, int],
         cutoff: Cutoff,
         scores: dict[str, float],
+        *,
+        self_modify: bool = True,
     ) -> ScenarioResult:
         """Forecast over `period`, and write the rasters and the original's pictures."""
         scenario, layers, (start, stop) = self.scenario, self._layers, period
@@ -169,6 +183,7 @@ class ScenarioJob:
         }
         classes = scenario.probability_colours
         job: dict[str, Any] = {"start": start, "stop": stop, "seed": self._seed}
+        job["self_modify"] = self_modify
         forecast = self.model.predict(coefficients, runs=self._runs, **job)
         # Over many runs edge growth hides the rules that strike in a new place each time.
         first_run = self.model.predict(coefficients, runs=1, measure=False, **job)

@@ -20,7 +20,7 @@ def sleuth(*arguments, status=0):
 
 
 def contents(folder):
-    return {file.name: file.read_bytes() for file in folder.iterdir()}
+    return {file.name: file.read_bytes() for file in folder.iterdir() if file.is_file()}
 
 
 @pytest.fixture(scope="module")
@@ -141,19 +141,39 @@ def test_predict_keeps_the_georeferencing(tmp_path, model):
     assert np.loadtxt(out / "avg.log", skiprows=1)[:, 1].tolist() == [2008, 2009, 2010, 2011]
 
 
-def test_predict_takes_the_carried_coefficients(tmp_path, model, capsys):
+def test_predict_takes_the_steady_or_the_carried_coefficients(tmp_path, model, capsys):
     scenario, out = write_scenario(tmp_path), tmp_path / "out"
     sleuth("calibrate", scenario)
     stored = json.loads((out / "calibration.json").read_text())
     history = model.evaluate(list(stored["best"].values()), runs=3, seed=7, history=True).history
     carried = history[0, :, -1, 4:].mean(axis=0)
     assert carried.tolist() != list(stored["best"].values())
-    sleuth("predict", scenario, "--calibration", out)
-    first_year = np.genfromtxt(out / "yearly.csv", names=True, delimiter=",")[0]
-    assert [first_year[f"{name}_mean"] for name in stored["best"]] == pytest.approx(carried)
-    assert (out / "control_stats.log").exists()
+
+    def yearly_coefficients(*options):
+        sleuth("predict", scenario, "--calibration", out, *options)
+        table = np.genfromtxt(out / "predict/yearly.csv", names=True, delimiter=",")
+        return np.column_stack([table[f"{name}_mean"] for name in stored["best"]])
+
+    original = yearly_coefficients("--carry", "original")
+    assert original[0] == pytest.approx(carried) and original[1] != pytest.approx(carried)
+    np.testing.assert_allclose(yearly_coefficients(), [list(stored["steady"].values())] * 4)
     sleuth("predict", scenario, "--calibration", scenario, status=2)
     assert "as a calibration" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("order", ["calibrate predict test", "test calibrate predict"])
+def test_the_modes_share_a_folder_and_lose_nothing(tmp_path, order):
+    scenario, out = write_scenario(tmp_path, PREDICTION_STOP_DATE=2008), tmp_path / "out"
+    alone = {}
+    for mode in order.split():
+        sleuth(mode, scenario)
+        sleuth(mode, scenario, "--out", tmp_path / mode)
+        alone[mode] = contents(tmp_path / mode)
+        del alone[mode][".gsvm-results.json"]
+    assert alone["calibrate"].items() <= contents(out).items()
+    assert (out / "urban.tif").read_bytes() == alone[mode]["urban.tif"]
+    for mode in "test", "predict":
+        assert alone[mode].items() <= (contents(out) | contents(out / mode)).items()
 
 
 def test_test_mode_maps_every_year_under_a_suitability_map(tmp_path):

@@ -5,6 +5,7 @@ from PIL import Image
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.io.sleuth.layers import read_layers, read_suitability
 from gsvm_gpu.io.sleuth.scenario import Scenario
+from gsvm_gpu.progress import Record, listening
 from tests.growth.sleuth.regions import RESTLESS
 from tests.growth.sleuth.scenarios import LAYERS, save_gif, save_tiff, write_scenario
 
@@ -59,7 +60,10 @@ def test_other_ways_of_typing_it_read_the_same(tmp_path, retyped):
 @pytest.mark.parametrize(
     ("key", "value", "message"),
     [
-        ("CRITICAL_SLOP", 3, "not a SLEUTH key. Did you mean CRITICAL_SLOPE"),
+        ("CRITICAL_SLOP", 3, 'not a SLEUTH key.* Did you mean "CRITICAL_SLOPE"'),
+        ("Colour", 3, "'Colour' is not a SLEUTH key.* with #. Valid here: INPUT_DIR, "),
+        ("SLOPE_UNIT", "Feet", "'Feet'; expected percent or degrees"),
+        ("URBAN_VALUES", "1 or 2", "'1 or 2'; expected values or ranges"),
         ("BUST", "0,09", "a point before any decimals"),
         ("BUST", "nan", "expected 0 to 1"),
         ("MONTE_CARLO_ITERATIONS", 0, "expected 1 to 100000"),
@@ -73,7 +77,7 @@ def test_other_ways_of_typing_it_read_the_same(tmp_path, retyped):
         ("PROBABILITY_COLOR", "red", "two percentages"),
         ("AUX_DIFFUSION_MULT", 0.001, "SLEUTH-3r"),
         ("INPUT_DIR", "elsewhere", "no folder"),
-        ("SLOPE_DATA", "town.slop.gif", "no file .* Did you mean town.slope.gif"),
+        ("SLOPE_DATA", "town.slop.gif", 'no file .* Did you mean "town.slope.gif"'),
         ("URBAN_DATA", "town.slope.gif", "one year"),
         ("URBAN_DATA", "town.urban.2000.gif", "line 2 gives URBAN_DATA for 2000 too"),
     ],
@@ -144,8 +148,20 @@ def test_what_nodata_means(tmp_path):
     np.testing.assert_array_equal(layers.urban[2002], urban[2002])
     np.testing.assert_array_equal(layers.excluded, np.select([row < 2, row == 2], [100, 70]))
     save_tiff(folder / "town.slope.tif", np.where(row == 1, -9999, 2))
-    with pytest.raises(InputError, match="-9999; expected 0 or more"):
+    assert (read_layers(scenario).excluded[1] == 100).all()
+    save_tiff(folder / "town.slope.tif", np.where(row == 1, -45, 2))
+    with pytest.raises(InputError, match="-45; expected 0 or more"):
         read_layers(scenario)
+
+
+@pytest.mark.parametrize("name", ["absent.gif", "small.gif", "empty.gif", ""])
+def test_a_hillshade_is_not_needed(tmp_path, name):
+    scenario = Scenario(write_scenario(tmp_path, BACKGROUND_DATA=name))
+    save_gif(tmp_path / "in put/small.gif", np.ones((9, 9)))
+    (tmp_path / "in put/empty.gif").touch()
+    with listening(record := Record()):
+        assert read_layers(scenario).background is None
+    assert [name in each for each in record.notes] == [True] * bool(name)
 
 
 def test_suitability_is_a_share_on_the_grid(tmp_path):

@@ -2,9 +2,11 @@ import json
 
 import numpy as np
 import pytest
+from scipy import ndimage
 
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.growth.sleuth.model import Sleuth
+from gsvm_gpu.growth.sleuth.settings import Rules
 from gsvm_gpu.io.study import load_study
 from gsvm_gpu.pipeline.forecast import make_forecast
 from gsvm_gpu.pipeline.model import FittedModels
@@ -36,7 +38,7 @@ calibration_runs = 2
 
 
 class Guide:
-    """Stands for a fitted model."""
+    """Stands for a model that was fitted to an earlier period."""
 
     urban_density = False
 
@@ -53,10 +55,12 @@ def forecast(tmp_path):
         save_tiff(tmp_path / f"{year}.tif", np.where(OUTSIDE, 9, urban), nodata=9)
     save_tiff(tmp_path / "park.tif", PARK)
 
-    def run(settings="", suitability=lambda year: SUITABLE.astype(np.float32)):
-        (tmp_path / "study.toml").write_text(STUDY + settings)
+    def run(settings="", suitability=lambda year: SUITABLE.astype(np.float32), demand=""):
+        (tmp_path / "study.toml").write_text(
+            STUDY.replace("[sleuth]", f"{demand}\n[sleuth]") + settings
+        )
         landscape = Landscape(load_study(tmp_path / "study.toml"))
-        return make_forecast(landscape, FittedModels((2000, 2004), Guide(suitability)))
+        return make_forecast(landscape, FittedModels((1990, 2000), Guide(suitability)))
 
     return run
 
@@ -97,10 +101,74 @@ def test_the_map_being_forecast_changes_nothing(forecast, tmp_path):
     np.testing.assert_array_equal(after.probability(), before.probability())
 
 
-def test_self_modified_coefficients_are_carried(forecast):
-    summary = forecast("self_modification = {}").sleuth
-    assert summary["coefficients"] == summary["calibration"]["carried"]
-    assert summary["coefficients"] != summary["calibration"]["best"]
+@pytest.mark.parametrize(("carry", "which"), [("", "steady"), ('carry = "original"', "carried")])
+def test_which_self_modified_coefficients_are_carried(forecast, carry, which):
+    summary = forecast(f"self_modification = {{ critical_low = 50 }}\n{carry}").sleuth
+    coefficients = summary["coefficients"]
+    assert coefficients == summary["calibration"][which] != summary["calibration"]["best"]
+    rules = Rules(critical_low=50, critical_high=1.3) if carry else Rules()
+    model = Sleuth(
+        {2004: LAYERS["urban"][2004]},
+        exists=~OUTSIDE,
+        excluded=PARK,
+        suitability=SUITABLE,
+        rules=rules,
+    )
+    expected = model.simulate(list(coefficients.values()), stop=2007, runs=range(10), seed=3)
+    assert summary["mean_growth"] == pytest.approx(expected.won.sum() / 10)
+
+
+def test_the_calibration_is_not_guided_by_its_own_growth(tmp_path):
+    """Growth falls at random, so only a guide that remembers it could place it."""
+    random = np.random.default_rng(0)
+    start, grew = (ROW % 3 == 0) & (COLUMN > 1), random.random(ROW.shape) < 0.15
+    for year, urban in {2000: start, 2004: start | grew, 2007: start | grew}.items():
+        save_tiff(tmp_path / f"{year}.tif", urban)
+    save_tiff(tmp_path / "park.tif", PARK)
+    save_tiff(tmp_path / "noise.tif", random.random(ROW.shape))
+    more = 'search = "grid"\nranges = { diffusion = [1, 1, 1], breed = [1, 1, 1] }\n'
+    more += '[drivers]\nnoise = "noise.tif"\n[model]\nkind = "forest"\n'
+    (tmp_path / "study.toml").write_text(STUDY + more)
+    result = make_forecast(Landscape(load_study(tmp_path / "study.toml")))
+    by_chance = 0.15 / (2 - 0.15)
+    assert result.sleuth["calibration"]["leaders"][0]["scores"]["growth_fit"] < 2 * by_chance
+
+
+def test_each_zone_is_topped_up_beside_the_city_on_open_land(forecast, tmp_path):
+    closed, steep = ROW > 26, COLUMN == 12
+    for name, grid in {"zones": 1 + (COLUMN >= 20), "closed": closed, "slope": steep * 30}.items():
+        save_tiff(tmp_path / f"{name}.tif", grid)
+    settings = GIVEN.replace("50", "1") + (
+        'variant = "restricted"\nexclusion = "closed.tif"\nslope = "slope.tif"\n'
+        '[zones]\npath = "zones.tif"'
+    )
+    start = LAYERS["urban"][2004] & ~OUTSIDE
+    allowed = ~(start | OUTSIDE | PARK | closed | steep)
+    result = forecast(settings, demand="demand = { zones = { 1 = 90, 2 = 3 } }")
+    new, reached = result.urban() & ~start, result.ensemble.probability() > 0
+    assert (new[:, :20].sum(), new[:, 20:].sum(), (new & ~allowed).sum()) == (90, 3, 0)
+    assert np.unique(result.year()[new & (COLUMN < 20)], return_counts=True)[1].tolist() == [30] * 3
+    distance = ndimage.distance_transform_edt(~(start | (new & reached)))
+    assert distance[new & ~reached].max() <= distance[allowed & ~new & (COLUMN < 20)].min()
+    result = forecast(settings, demand="demand = { zones = { 1 = 300, 2 = 3 } }")
+    np.testing.assert_array_equal((result.urban() & ~start)[:, :20], allowed[:, :20])
+
+
+def test_a_mask_closes_land_and_heights_are_no_slope(forecast, tmp_path):
+    def run(key, grid, more=""):
+        save_tiff(tmp_path / "layer.tif", grid)
+        return forecast(f'{GIVEN}variant = "restricted"\n{key} = {{ path = "layer.tif"{more} }}')
+
+    expected = run("exclusion", (ROW > 20) * 100).probability()
+    np.testing.assert_array_equal(run("exclusion", ROW > 20).probability(), expected)
+    np.testing.assert_array_equal(
+        run("exclusion", ROW <= 20, ", values = 0").probability(), expected
+    )
+    with pytest.raises(InputError, match=r"sleuth\.exclusion .* 1 may mean open.*values"):
+        run("exclusion", ROW <= 20)
+    with pytest.raises(InputError, match=r"sleuth\.slope looks like heights.*slope_unit"):
+        run("slope", 10 + COLUMN)
+    assert run('slope_unit = "percent"\nslope', 10 + COLUMN).sleuth["mean_growth"] > 0
 
 
 def test_slope_in_degrees(forecast, tmp_path):

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from gsvm_gpu.backends import Array, Backend, to_host
 from gsvm_gpu.backends.protocol.sleuth import COEFFICIENTS, RULES, Field, Job, Output, World
 from gsvm_gpu.growth.sleuth.settings import RULE_NAMES, Coefficients, Rules
-from gsvm_gpu.growth.sleuth.world import Layers, build_world, pack
+from gsvm_gpu.growth.sleuth.world import Layers, build_world, feedback, pack
 from gsvm_gpu.validation.resolution import DECAY, WINDOWS
 
 Measures = dict[str, NDArray[np.float64]]
@@ -33,6 +33,7 @@ class Request:
     """Whether to overlay each measured map with that year's observed one."""
     ft: bool = False
     history: bool = False
+    self_modify: bool = True
 
 
 class Engine:
@@ -89,7 +90,10 @@ class Engine:
             history=xp.zeros((simulations * request.history, len(years), RULES + COEFFICIENTS)),
             by_rule=xp.zeros((RULES, 0), np.uint32) if by_rule is None else by_rule,
         )
-        return output, self.backend.sleuth.simulate(world or self._world, job, output)
+        world = world or self._world
+        if not request.self_modify:
+            world = world._replace(feedback=upload(feedback(Rules())))
+        return output, self.backend.sleuth.simulate(world, job, output)
 
     def describe(self, fields: NDArray[np.float64], years: Sequence[int]) -> Measures:
         """The original program's measures, as (years, maps), from (fields, years, maps)."""

@@ -30,6 +30,7 @@ from gsvm_gpu.growth.sleuth.settings import (
     check_job,
     starting_sets,
 )
+from gsvm_gpu.growth.sleuth.steady import steady_coefficients
 from gsvm_gpu.growth.sleuth.world import Layers
 from gsvm_gpu.progress import note, stage
 
@@ -48,7 +49,11 @@ class Calibration:
     simulations: int
     leaders: list[Leader]
     carried: Coefficients
-    """The best set as self-modification leaves it, averaged over the runs. Predict with these."""
+    """The best set as self-modification leaves it, averaged over the runs. The original program
+    predicts with these, though they may have collapsed."""
+    steady: Coefficients
+    """Predict with these, and `self_modify=False`. With no self-modification they are the best
+    set. Otherwise they are its mean over the years, scaled to the last interval's growth."""
 
     @property
     def best(self) -> Coefficients:
@@ -67,6 +72,7 @@ class Calibration:
             "simulations": self.simulations,
             "best": self.best._asdict(),
             "carried": self.carried._asdict(),
+            "steady": self.steady._asdict(),
             "leaders": [
                 {
                     "coefficients": leader.coefficients._asdict(),
@@ -89,7 +95,7 @@ class Sleuth:
     slope
         In percent; rounded, and held to 255.
     excluded
-        From 0 (open) to 100 (closed), or True where closed.
+        From 0 (open) to 100 (closed). A mask of 0 and 1 is closed where it is 1.
     suitability
         P from 0 to 1, from any model. It raises the exclusion to 100 (1 - P).
     exists
@@ -101,7 +107,7 @@ class Sleuth:
     Examples
     --------
     >>> model = Sleuth({1990: earlier, 2010: later}, roads=roads, slope=slope)
-    >>> model.predict(model.calibrate().carried, stop=2030).probability
+    >>> model.predict(model.calibrate().steady, stop=2030, self_modify=False).probability
     """
 
     def __init__(
@@ -214,9 +220,14 @@ class Sleuth:
         leaders = searcher.final_leaders()
         if leaders[0].scores[score] == 0:
             note(f"Every set has {score} 0, so the first is taken. Try another score.")
-        output, _ = self._engine.simulate(np.array([leaders[0].coefficients]), period)
-        carried = Coefficients(*to_host(output.history)[:, -1, RULES:].mean(axis=0).tolist())
-        return Calibration(search, score, runs, searcher.simulations, leaders, carried)
+        best = leaders[0].coefficients
+        output, _ = self._engine.simulate(np.array([best]), period)
+        after_each_year = to_host(output.history)[..., RULES:].mean(axis=0)
+        carried, steady = Coefficients(*after_each_year[-1].tolist()), best
+        if self.rules.self_modifies:
+            yearly = np.vstack([best, after_each_year[:-1]])
+            steady = steady_coefficients(self._engine, yearly, period)
+        return Calibration(search, score, runs, searcher.simulations, leaders, carried, steady)
 
     def simulate(
         self,
@@ -228,6 +239,7 @@ class Sleuth:
         keep: int = 0,
         reference: Reference | None = None,
         start: int | None = None,
+        self_modify: bool = True,
     ) -> SleuthRuns:
         """Make some of a forecast's runs, and tally them on the device.
 
@@ -244,6 +256,8 @@ class Sleuth:
             How many of these runs to save whole.
         reference
             What to count each run against.
+        self_modify
+            False holds the coefficients as they are, whatever the model's rules.
 
         Returns
         -------
@@ -252,7 +266,7 @@ class Sleuth:
         """
         if not isinstance(runs, range) or runs.step != 1 or not 0 <= runs.start < 2**30:
             raise InputError(f"runs is {runs}; expected consecutive numbers, such as range(100).")
-        request = replace(self._request(start, stop, len(runs), seed), runs=runs)
+        request = replace(self._request(start, stop, len(runs), seed, self_modify), runs=runs)
         return self._tally(coefficients, request, keep, reference)
 
     def predict(
@@ -264,12 +278,13 @@ class Sleuth:
         runs: int = 100,
         seed: int = 0,
         measure: bool = True,
+        self_modify: bool = True,
     ) -> Forecast:
         """Make a whole forecast.
 
         Parameters
         ----------
-        coefficients, start, stop, seed
+        coefficients, start, stop, seed, self_modify
             As in `simulate`.
         runs
             How many runs to make.
@@ -282,7 +297,7 @@ class Sleuth:
         Forecast
             Maps on the host. Cells outside the region are never urban.
         """
-        request, fields, histories = self._request(start, stop, runs, seed), [], []
+        request, fields, histories = self._request(start, stop, runs, seed, self_modify), [], []
         request = replace(request, measured=request.years if measure else ())
 
         def record(output: Output) -> None:
@@ -305,14 +320,18 @@ class Sleuth:
         )
 
     def yearly_counts(
-        self, coefficients: Sequence[float], *, start: int, stop: int, runs: int, seed: int = 0
+        self,
+        coefficients: Sequence[float],
+        *,
+        start: int,
+        stop: int,
+        runs: int,
+        seed: int = 0,
+        self_modify: bool = True,
     ) -> Iterator[tuple[int, NDArray[np.uint32]]]:
         """Each year of a forecast, and the number of runs in which a cell has developed by then."""
-        request, xp, size = (
-            self._request(start, stop, runs, seed),
-            self.backend.xp,
-            self.layers.slope.size,
-        )
+        request = self._request(start, stop, runs, seed, self_modify)
+        xp, size = self.backend.xp, self.layers.slope.size
         counts, at_once = np.zeros(size, np.uint32), max(_MAX_FRAME_CELLS // size, 1)
         # Runs repeat exactly, so years that do not fit in memory at once are simulated again.
         for first in range(0, len(request.years), at_once):
@@ -326,7 +345,9 @@ class Sleuth:
                 counts = counts + to_host(frame)
                 yield year, counts.reshape(self.layers.shape)
 
-    def _request(self, start: int | None, stop: int, runs: int, seed: int) -> Request:
+    def _request(
+        self, start: int | None, stop: int, runs: int, seed: int, self_modify: bool = True
+    ) -> Request:
         dates = list(self.layers.urban)
         start = dates[-1] if start is None else start
         if start > dates[-1] or stop <= start:
@@ -338,7 +359,8 @@ class Sleuth:
         seed_year = min(year for year in dates if year >= start)
         if seed_year != start:
             note(f"No urban map is dated {start}, so growth begins from the map of {seed_year}.")
-        return Request(seed_year, range(start + 1, stop + 1), range(runs), seed, history=True)
+        years = range(start + 1, stop + 1)
+        return Request(seed_year, years, range(runs), seed, history=True, self_modify=self_modify)
 
     def _grow(
         self,

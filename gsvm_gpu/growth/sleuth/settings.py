@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass, fields
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -27,6 +27,9 @@ class Coefficients(NamedTuple):
     road_gravity: float
 
 
+Carry = Literal["steady", "original"]
+"""How a forecast goes on from a calibration: with steady coefficients, or as the original does."""
+
 Ranges = Sequence[range]
 """The whole numbers to try, for each of the five coefficients."""
 
@@ -44,7 +47,7 @@ LIMITS = {
 
 
 def describe_range(low: float, high: float) -> str:
-    return f"{low:g} or more" if high == math.inf else f"{low:g} to {high:g}"
+    return f"{low:.19g} or more" if high == math.inf else f"{low:.19g} to {high:.19g}"
 
 
 @dataclass(frozen=True)
@@ -70,6 +73,11 @@ class Rules:
             if not (math.isfinite(value) and low <= value <= high):
                 raise InputError(f"{field.name} is {value}; expected {describe_range(low, high)}.")
 
+    @property
+    def self_modifies(self) -> bool:
+        """Whether any rate of growth would change the coefficients."""
+        return self.critical_low > 0 or self.critical_high < 100
+
 
 def starting_sets(sets: ArrayLike) -> NDArray[np.float64]:
     """One set or many, as rows of five, with 1 in place of 0."""
@@ -83,9 +91,19 @@ def starting_sets(sets: ArrayLike) -> NDArray[np.float64]:
     if len(wrong):
         row, which = wrong[0]
         raise InputError(
-            f"{Coefficients._fields[which]} is {table[row, which]:g}; expected 0 to 100."
+            f"{Coefficients._fields[which]} is {table[row, which]}; expected 0 to 100."
         )
     return np.where(table == 0, 1.0, table)
+
+
+def set_to_carry(carry: Carry, replays: bool) -> tuple[str, bool]:
+    """Which of a calibration's sets to forecast with, and whether self-modification acts on it.
+
+    A forecast that `replays` calibrated years begins as the calibration did.
+    """
+    if replays:
+        return "best", True
+    return ("steady", False) if carry == "steady" else ("carried", True)
 
 
 def check_job(runs: int, years: int, seed: int) -> None:

@@ -11,10 +11,8 @@ import numpy as np
 from gsvm_gpu.backends import Array, Backend, backend_of, to_host
 from gsvm_gpu.backends.protocol.sleuth import FULL_WEIGHT, GROUP_WORDS, WORD, World
 from gsvm_gpu.errors import InputError
+from gsvm_gpu.growth.sleuth.meanings import CLOSED, STEEPEST, exclusion_levels
 from gsvm_gpu.growth.sleuth.settings import LONGEST_SIDE, Rules, describe_range
-
-CLOSED = 100
-STEEPEST = 255
 
 
 @dataclass(frozen=True)
@@ -54,14 +52,20 @@ class Layers:
             return _checked_grid(name, values, shape, most, backend)
 
         inside = xp.ones(shape, bool) if exists is None else grid("exists", exists) != 0
-        restriction = grid("excluded", excluded)
-        if restriction.dtype == bool:
-            restriction = restriction * np.uint8(CLOSED)
-        closed = _whole(restriction, CLOSED)
+        closed = _whole(exclusion_levels(grid("excluded", excluded)), CLOSED)
         if suitability is not None:
             unsuitable = _whole(CLOSED * (1.0 - grid("suitability", suitability, 1)), CLOSED)
             closed = xp.maximum(closed, unsuitable)
         closed[~inside] = CLOSED
+
+        def urban_cells(year: int) -> Array:
+            values = grid(f"urban[{year}]", urban[year])
+            if values.dtype != bool and 0 < values.min() < values.max():
+                raise InputError(
+                    f"urban[{year}] runs from {values.min()!s} to {values.max()!s}, so every cell "
+                    "would be urban; expected 0 for open land. Pass a mask, such as map == 2."
+                )
+            return (values != 0) & inside
 
         dated = roads if isinstance(roads, Mapping) and roads else {min(urban): roads}
         ways = {
@@ -70,10 +74,7 @@ class Layers:
         }
         heaviest = max(float(each.max()) for each in ways.values())
         return cls(
-            urban={
-                int(year): (grid(f"urban[{year}]", urban[year]) != 0) & inside
-                for year in sorted(urban)
-            },
+            urban={int(year): urban_cells(year) for year in sorted(urban)},
             roads={int(year): _road_weights(each, heaviest) for year, each in ways.items()},
             slope=_whole(grid("slope", slope), STEEPEST),
             excluded=closed,
@@ -117,7 +118,11 @@ def _checked_grid(
     array = backend.asarray(values)
     low, high = float(array.min()), float(array.max())
     if np.ma.is_masked(values) or not (low >= 0 and high <= most and np.isfinite(high)):
-        found = "masked cells" if np.ma.is_masked(values) else f"values from {low:g} to {high:g}"
+        found = (
+            "masked cells"
+            if np.ma.is_masked(values)
+            else f"values from {array.min()!s} to {array.max()!s}"
+        )
         raise InputError(
             f"{name} has {found}; expected {describe_range(0, most)} in every cell. "
             "Fill the gaps, and mark cells that are outside the region in `exists`."
@@ -158,6 +163,11 @@ def pack(grid: Array) -> Array:
     return backend_of(grid).xp.packbits(_by_position(grid), bitorder="little").view(np.int64)
 
 
+def feedback(rules: Rules) -> Array:
+    """The constants of self-modification, as the simulations read them."""
+    return np.array(astuple(rules)[1:], np.float64)
+
+
 def build_world(layers: Layers, rules: Rules) -> tuple[World, dict[int, int]]:
     """The tables, on the layers' device, and the road layer of each road year.
 
@@ -193,6 +203,6 @@ def build_world(layers: Layers, rules: Rules) -> tuple[World, dict[int, int]]:
         road_steps=road_steps,
         road_cells=road_cells,
         urban_share=backend.asarray(urban_share),
-        feedback=backend.asarray(np.array(astuple(rules)[1:], np.float64)),
+        feedback=backend.asarray(feedback(rules)),
     )
     return world, layer_of

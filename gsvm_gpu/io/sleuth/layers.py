@@ -15,9 +15,13 @@ from PIL import Image
 from gsvm_gpu.drivers.distance import fill_gaps
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.grids.grid import Grid
+from gsvm_gpu.growth.sleuth.meanings import CLOSED
 from gsvm_gpu.growth.sleuth.settings import LONGEST_SIDE
+from gsvm_gpu.io.bands import open_band
+from gsvm_gpu.io.gaps import ALWAYS_GAPS
 from gsvm_gpu.io.memory import check_memory
 from gsvm_gpu.io.rasters import read_grid, read_raster
+from gsvm_gpu.io.sleuth import codes
 from gsvm_gpu.io.sleuth.scenario import Line, Scenario
 from gsvm_gpu.io.study.layers import LayerSpec
 from gsvm_gpu.progress import note
@@ -46,37 +50,53 @@ def read_layers(scenario: Scenario) -> ScenarioLayers:
     """
     urban, roads = scenario.dated("URBAN_DATA"), scenario.dated("ROAD_DATA")
     slope, excluded = scenario.line("SLOPE_DATA"), scenario.line("EXCLUDED_DATA")
-    backgrounds = scenario.every("BACKGROUND_DATA")[-1:]
-    lines = [*urban.values(), *roads.values(), slope, excluded, *backgrounds]
+    lines = [*urban.values(), *roads.values(), slope, excluded]
     files = {line: scenario.file(line) for line in lines}
     grid = _common_grid(files)
     check_memory(scenario.path, grid, CALIBRATING + _EACH_ROAD_LAYER * len(roads))
-    valid, closed = np.ones(grid.shape, bool), np.zeros(grid.shape, bool)
+    layers = {line: _read(line, file, grid) for line, file in files.items()}
 
-    def read(line: Line) -> NDArray[Any]:
-        with _naming(line):
-            values, gaps = _read(files[line], grid, line.key)
-        if gaps is not None and gaps.any():
-            note(f"{files[line].name}: {np.count_nonzero(gaps):,} cells without data stay unbuilt.")
-            if line.key == "URBAN_DATA":
-                valid[gaps] = False
-            closed[gaps] = True
-        if line.key == "URBAN_DATA" and not values.any():
-            raise line.fault(f"{files[line]} has no urban cell; expected some that are not 0.")
-        return values
-
-    urban_maps = {year: read(line) for year, line in urban.items()}
-    slopes, exclusion = read(slope), read(excluded)
+    dated = [layers[line] for line in urban.values()]
+    maps = codes.urban_maps(scenario, dated, layers[slope])
+    for layer, cells in zip(dated, maps, strict=True):
+        if not cells.any():
+            raise layer.fault(
+                "has no urban cell; expected some that are not 0, or in URBAN_VALUES."
+            )
+    valid = ~np.logical_or.reduce([layer.gaps for layer in dated])
+    weights = codes.road_weights(scenario, [layers[line] for line in roads.values()])
+    slopes = codes.slope_in_percent(scenario, layers[slope], maps[-1] & valid)
+    levels = codes.exclusion(scenario, layers[excluded], maps[-1] & valid)
+    for layer in *dated, layers[slope], layers[excluded]:
+        if count := np.count_nonzero(layer.gaps):
+            note(f"{layer.line.value}: {count:,} cells without data stay unbuilt.")
+    background = _read_background(scenario, grid, files)
     return ScenarioLayers(
         grid=grid,
-        urban=urban_maps,
-        roads={year: read(line) for year, line in roads.items()},
+        urban=dict(zip(urban, maps, strict=True)),
+        roads=dict(zip(roads, weights, strict=True)),
         slope=slopes,
-        excluded=np.where(closed, 100, exclusion),
+        excluded=np.where(~valid | layers[slope].gaps | layers[excluded].gaps, CLOSED, levels),
         valid=valid,
-        background=read(backgrounds[0]) if backgrounds else None,
+        background=background,
         files=[scenario.path, *files.values()],
     )
+
+
+def _read_background(
+    scenario: Scenario, grid: Grid, files: dict[Line, Path]
+) -> NDArray[Any] | None:
+    """Adds its file to `files`. It is only drawn, so a fault in it stops nothing."""
+    if not (line := scenario.optional("BACKGROUND_DATA")) or not line.value:
+        return None
+    try:
+        files[line] = scenario.file(line)
+        _common_grid(files)
+        return _read(line, files[line], grid).values
+    except InputError as error:
+        cause = str(error).partition(". ")[0]
+        note(f"The maps are drawn on a plain background. {cause}.")
+        return None
 
 
 def read_suitability(path: Path, grid: Grid | None = None) -> NDArray[Any]:
@@ -92,23 +112,15 @@ def read_suitability(path: Path, grid: Grid | None = None) -> NDArray[Any]:
     layer = read_raster(spec, grid if grid and not as_it_is else own, continuous=True)
     low, high = layer.values.min(), layer.values.max()
     if not (layer.valid.any() and low >= 0 and high <= 1):
-        raise InputError(f"{path} has values from {low:g} to {high:g}; expected a share, 0 to 1.")
+        raise InputError(f"{path} has values from {low!s} to {high!s}; expected a share, 0 to 1.")
     if grid is None:
         return layer.values[layer.valid]
     fill_gaps(layer.values, layer.valid, grid.cell_size)
     return layer.values
 
 
-@contextmanager
-def _naming(line: Line) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise line.fault(str(error)) from error
-
-
-def _spec(path: Path) -> LayerSpec:
-    return LayerSpec.model_construct(path=path)
+def _spec(path: Path, nodata: float | None = None) -> LayerSpec:
+    return LayerSpec.model_construct(path=path, nodata=nodata)
 
 
 def _is_gif(path: Path) -> bool:
@@ -138,7 +150,7 @@ def _common_grid(files: dict[Line, Path]) -> Grid:
     """That of the first layer that has georeferencing."""
     grids: list[Grid] = []
     for line, path in files.items():
-        with _naming(line):
+        with line.naming():
             grids.append(_grid_of(path))
         (rows, columns), expected = grids[-1].shape, grids[0].shape
         found = f"{path} has {columns:,} x {rows:,} cells"
@@ -152,30 +164,34 @@ def _common_grid(files: dict[Line, Path]) -> Grid:
     return next((grid for grid in grids if not grid.transform.is_identity), grids[0])
 
 
-def _read(path: Path, grid: Grid, key: str) -> tuple[NDArray[Any], NDArray[np.bool_] | None]:
-    """The values, and the cells that are closed for want of data."""
-    for_display = key == "BACKGROUND_DATA"
-    if _is_gif(path):
-        return _grey_levels(path, strict=not for_display), None
-    own = read_grid(_spec(path))
-    layer = read_raster(
-        _spec(path), own if own.transform.is_identity else grid, continuous=key == "SLOPE_DATA"
-    )
-    if layer.values.min() < 0 and not for_display:
-        raise InputError(
-            f"{path} has the value {layer.values.min():g}; expected 0 or more. "
-            "If that marks missing data, declare it as the file's nodata."
+def _read(line: Line, path: Path, grid: Grid) -> codes.CodedLayer:
+    for_display, no_gaps = line.key == "BACKGROUND_DATA", np.zeros(grid.shape, bool)
+    is_slope = line.key == "SLOPE_DATA"
+    with line.naming():
+        if _is_gif(path):
+            return codes.CodedLayer(line, _grey_levels(path, strict=not for_display), no_gaps)
+        with open_band(_spec(path)) as band:
+            own, nodata = band.grid, band.nodata
+        # With a nodata stated, the reader leaves 255 alone, which is data in many SLEUTH layers.
+        spec = _spec(path, ALWAYS_GAPS[0] if nodata is None else nodata)
+        layer = read_raster(spec, own if own.transform.is_identity else grid, continuous=is_slope)
+    values = layer.values
+    if values.min() < 0 and not for_display:
+        raise line.fault(
+            f"{path} has the value {values.min()!s}; expected 0 or more"
+            f"{', and a slope, not heights' * is_slope}. If that marks missing data, declare it "
+            "as the file's nodata."
         )
-    gaps_are_zero = for_display or key == "ROAD_DATA" or layer.nodata == 0
-    if gaps_are_zero or (key != "SLOPE_DATA" and layer.values[layer.valid].all()):
-        return layer.values, None
-    return layer.values, ~layer.valid
+    gaps_are_zero = for_display or line.key == "ROAD_DATA" or nodata == 0
+    if gaps_are_zero or (not is_slope and values[layer.valid].all()):
+        return codes.CodedLayer(line, values, no_gaps, ~layer.valid)
+    return codes.CodedLayer(line, values, ~layer.valid)
 
 
 def _grey_levels(path: Path, *, strict: bool) -> NDArray[np.uint8]:
     with _open_gif(path) as image:
         if image.mode == "L" or not strict:
-            return np.asarray(image.convert("L"))
+            return np.array(image.convert("L"))
         colours = np.asarray(image.convert("RGB"))
     tinted = (colours[..., 0] != colours[..., 1]) | (colours[..., 0] != colours[..., 2])
     if tinted.any():

@@ -12,7 +12,7 @@ from gsvm_gpu.backends.protocol.sleuth import RULES
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.growth.sleuth.evaluation import Evaluation
 from gsvm_gpu.growth.sleuth.model import Calibration
-from gsvm_gpu.growth.sleuth.settings import Coefficients, starting_sets
+from gsvm_gpu.growth.sleuth.settings import Carry, Coefficients, set_to_carry, starting_sets
 
 COEFFICIENT_LOG = "coeff.log"
 CALIBRATION_FILE = "calibration.json"
@@ -53,6 +53,12 @@ _AVERAGE_COLUMNS = {
     "grw_pix": "grown",
 }
 _AVERAGE_HEADER = "  run year index" + "".join(f"{name:>8} " for name in _AVERAGE_COLUMNS)
+
+
+def table_names(*, scored: bool, history: bool) -> list[str]:
+    """The files that `Logs` writes."""
+    tables = ["control_stats.log", "scores.csv", "measures.csv"] if scored else ["yearly.csv"]
+    return ["avg.log", "std_dev.log", *tables, *[COEFFICIENT_LOG] * history]
 
 
 class Logs:
@@ -115,8 +121,13 @@ def write_calibration(path: Path, calibration: Calibration, period: tuple[int, i
     path.write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
 
 
-def read_calibration(path: Path, start: int | None = None) -> Coefficients:
-    """The coefficients for growth from `start`: the carried ones, unless it is before their year.
+def read_calibration(path: Path) -> Coefficients:
+    """The steady set of a calibration file, or of the one in a folder."""
+    return read_forecast_set(path, None, "steady")[0]
+
+
+def read_forecast_set(path: Path, start: int | None, carry: Carry) -> tuple[Coefficients, bool]:
+    """The coefficients for growth from `start`, and whether self-modification is to act on them.
 
     `path` is a calibration file or its folder.
     """
@@ -125,8 +136,10 @@ def read_calibration(path: Path, start: int | None = None) -> Coefficients:
         content = json.loads(file.read_text(encoding="utf-8-sig"))
         if any(content[key] != value for key, value in _FORMAT.items()):
             raise ValueError("it has another format or version")
-        which = "carried" if start is None or start >= content["period"][1] else "best"
-        return Coefficients(*starting_sets(Coefficients(**content[which]))[0].tolist())
+        which, self_modify = set_to_carry(carry, start is not None and start < content["period"][1])
+        # Earlier releases stored no steady set.
+        named = content["best" if which == "steady" and which not in content else which]
+        return Coefficients(*starting_sets(Coefficients(**named))[0].tolist()), self_modify
     except (OSError, ValueError, LookupError, TypeError) as error:
         raise InputError(
             f"Cannot read {file} as a calibration ({error!s}); expected the {CALIBRATION_FILE} "

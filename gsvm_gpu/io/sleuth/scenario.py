@@ -1,12 +1,16 @@
 """The original program's scenario files: lines of KEY=value, with # before a comment."""
 
-import difflib
 import math
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from gsvm_gpu.errors import InputError
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from gsvm_gpu.errors import InputError, valid_choices
 from gsvm_gpu.growth.sleuth.settings import (
     LIMITS,
     MAX_RUNS,
@@ -31,6 +35,7 @@ _PLAIN_KEYS = """
     INPUT_DIR OUTPUT_DIR URBAN_DATA ROAD_DATA EXCLUDED_DATA SLOPE_DATA BACKGROUND_DATA LANDUSE_DATA
     RANDOM_SEED MONTE_CARLO_ITERATIONS PREDICTION_START_DATE PREDICTION_STOP_DATE WRITE_COEFF_FILE
     DATE_COLOR SEED_COLOR WATER_COLOR PROBABILITY_COLOR
+    URBAN_VALUES URBAN_NODATA ROAD_VALUES EXCLUDED_VALUES SLOPE_UNIT
 """
 _IGNORED_KEYS = """
     ANIMATION DELTATRON_COLOR DELTATRON_PRINT_WINDOW ECHO ECHO_IMAGE_FILES GROWTH_TYPE_PRINT_WINDOW
@@ -40,19 +45,22 @@ _IGNORED_KEYS = """
     VIEW_DELTATRON_AGING VIEW_GROWTH_TYPES WHIRLGIF_BINARY WRITE_AVG_FILE WRITE_COLOR_KEY_IMAGES
     WRITE_MEMORY_MAP WRITE_RATIO_FILE WRITE_SLOPE_FILE WRITE_STD_DEV_FILE WRITE_XYPOINTS_FILE
 """
-_KEYS = {
+_ACTIVE_KEYS = [
     *_PLAIN_KEYS.split(),
-    *_IGNORED_KEYS.split(),
     *_RULE_KEYS.values(),
-    *_AUXILIARY,
     *(
         f"CALIBRATION_{key}_{part}"
         for key in COEFFICIENT_KEYS
         for part in ("START", "STEP", "STOP")
     ),
     *(f"PREDICTION_{key}_BEST_FIT" for key in COEFFICIENT_KEYS),
+]
+_KEYS = [
+    *_ACTIVE_KEYS,
+    *_IGNORED_KEYS.split(),
+    *_AUXILIARY,
     *(f"PHASE{phase}G_GROWTH_COLOR" for phase in range(6)),
-}
+]
 
 Colour = tuple[int, int, int]
 
@@ -66,6 +74,14 @@ class Line:
 
     def fault(self, problem: str) -> InputError:
         return InputError(f"{self.file}, line {self.place}: {problem}")
+
+    @contextmanager
+    def naming(self) -> Iterator[None]:
+        """Put the file and the line before any InputError of the block."""
+        try:
+            yield
+        except InputError as error:
+            raise self.fault(str(error)) from error
 
     def unexpected(self, expected: str) -> InputError:
         return self.fault(f"{self.key} is {self.value[:80]!r}; expected {expected}.")
@@ -84,6 +100,21 @@ class Line:
         if not number.is_integer():
             raise self.unexpected("a whole number")
         return int(self.value) if self.value.isdecimal() else int(number)
+
+    def choice(self, *valid: str) -> str:
+        if self.value.lower() not in valid:
+            raise self.unexpected(" or ".join(valid))
+        return self.value.lower()
+
+    def selects(self, values: ArrayLike) -> NDArray[np.bool_]:
+        """Where `values` are in this list of numbers and ranges, such as "1, 128-255"."""
+        found, number = np.zeros(np.shape(values), bool), r"\s*(\d+(?:\.\d+)?)\s*"
+        for part in self.value.split(","):
+            if not (match := re.fullmatch(f"{number}(?:-{number})?", part)):
+                raise self.unexpected("values or ranges of 0 or more, such as 1, 128-255")
+            low, high = sorted([float(match[1]), float(match[2] or match[1])])
+            found |= np.greater_equal(values, low) & np.less_equal(values, high)
+        return found
 
     def colour(self, text: str) -> Colour:
         if match := re.fullmatch(r"0x([0-9a-f]{1,6})", text, re.IGNORECASE):
@@ -128,6 +159,9 @@ class Scenario:
             note(f"{self.path.name} sets {key} more than once; line {last.place} counts.")
         return last
 
+    def optional(self, key: str) -> Line | None:
+        return self.line(key) if self.every(key) else None
+
     @property
     def _base(self) -> Path:
         """Folders are relative to the file, or else, as in the original, to the working folder."""
@@ -146,10 +180,8 @@ class Scenario:
     def file(self, line: Line) -> Path:
         path = self._base / self.line("INPUT_DIR").path / line.path
         if not path.is_file():
-            beside = [file.name for file in path.parent.iterdir()] if path.parent.is_dir() else []
-            close = difflib.get_close_matches(path.name, beside, n=1)
-            remedy = f"Did you mean {close[0]}?" if close else "Put it there, or correct the line."
-            raise line.fault(f"there is no file {path}. {remedy}")
+            beside = sorted(file.name for file in path.parent.glob("*") if file.is_file())
+            raise line.fault(f"there is no file {path}. {valid_choices(path.name, beside)}")
         return path
 
     def dated(self, key: str) -> dict[int, Line]:
@@ -219,15 +251,11 @@ class Scenario:
 
     @property
     def logs_coefficients(self) -> bool:
-        if not self.every("WRITE_COEFF_FILE"):
-            return False
-        line = self.line("WRITE_COEFF_FILE")
-        if line.value.lower() not in ("yes", "no"):
-            raise line.unexpected("yes or no")
-        return line.value.lower() == "yes"
+        line = self.optional("WRITE_COEFF_FILE")
+        return line is not None and line.choice("yes", "no") == "yes"
 
     def colour(self, key: str) -> Colour | None:
-        return self.line(key).colour(self.line(key).value) if self.every(key) else None
+        return line.colour(line.value) if (line := self.optional(key)) else None
 
     @property
     def probability_colours(self) -> list[tuple[int, int, Colour | None]]:
@@ -260,7 +288,8 @@ def _parse(path: Path, number: int, setting: str) -> Line:
     if not equals:
         raise line.fault(f"found {setting[:60]!r}; expected KEY=value. Begin a comment with #.")
     if line.key not in _KEYS:
-        close = difflib.get_close_matches(line.key[:60], sorted(_KEYS), n=1)
-        remedy = f"Did you mean {close[0]}?" if close else "Remove the line, or begin it with #."
-        raise line.fault(f"{line.key[:60]!r} is not a SLEUTH key. {remedy}")
+        raise line.fault(
+            f"{name.strip()[:60]!r} is not a SLEUTH key. Correct it, or begin the line with #. "
+            + valid_choices(line.key[:60], _KEYS, limit=len(_ACTIVE_KEYS))
+        )
     return line

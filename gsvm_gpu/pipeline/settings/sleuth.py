@@ -6,7 +6,7 @@ from pydantic import AfterValidator, Field
 
 from gsvm_gpu.growth.sleuth.forecast import DEFAULT_CUTOFF
 from gsvm_gpu.growth.sleuth.scores import Score
-from gsvm_gpu.growth.sleuth.settings import MAX_RUNS, Rules
+from gsvm_gpu.growth.sleuth.settings import MAX_RUNS, Carry, Rules
 from gsvm_gpu.pipeline.settings.section import Amount, Section, Whole
 
 
@@ -50,6 +50,7 @@ class SleuthSettings(Section):
     variant: Literal["unrestricted", "restricted", "guided"] = "guided"
     critical_slope: Annotated[Amount, Field(ge=1, le=256)] = Rules.critical_slope
     self_modification: SelfModification | None = None
+    carry: Carry = "steady"
     coefficients: GivenCoefficients | None = None
     search: Literal["race", "stages", "grid"] = "race"
     score: Score = "auto"
