@@ -18,7 +18,7 @@ class Amounts:
     """How often each running total of new cells occurs in each zone and step.
 
     This is a table on the host. It holds a total once however often it occurs, so it stops growing
-    with the runs. Zone 0 is the whole region.
+    with the runs. Zone 0 is the whole region. In the others, a total of 0 may be left out.
     """
 
     keys: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
@@ -28,26 +28,45 @@ class Amounts:
 
     def add(self, keys: NDArray[np.int64], weights: NDArray[np.number]) -> None:
         """Take in more rising, distinct `keys`, with their `weights`."""
-        self.keys, self.weights = add_by_key((self.keys, self.weights), (keys, weights))
+        at = np.searchsorted(self.keys, keys)
+        known = at < len(self.keys)
+        known[known] = self.keys[at[known]] == keys[known]
+        total = self.weights.astype(np.promote_types(self.weights.dtype, weights.dtype))
+        total[at[known]] += weights[known]
+        self.keys = np.insert(self.keys, at[~known], keys[~known])
+        self.weights = np.insert(total, at[~known], weights[~known])
 
     def merge(self, other: Amounts) -> Amounts:
         """The two tables as one. Neither is changed."""
-        return Amounts(*add_by_key((self.keys, self.weights), (other.keys, other.weights)))
+        both = Amounts(self.keys, self.weights)
+        both.add(other.keys, other.weights)
+        return both
 
-    def summary(self) -> dict[str, NDArray[np.number]]:
+    def summary(self, slots: range | None = None) -> dict[str, NDArray[np.number]]:
         """The mean, the standard deviation and `QUANTILES`, each flat by zone and then by step.
 
-        A quantile is the least total that at least that share of the runs does not pass.
+        `slots` picks some values of zone * steps + step. A quantile is the least total that at
+        least that share of the runs does not pass.
         """
-        slot, amount = self.keys >> COUNT_BITS, self.keys & (2**COUNT_BITS - 1)
-        total = np.bincount(slot, self.weights)
-        mean = np.bincount(slot, self.weights * amount) / total
-        variance = np.bincount(slot, self.weights * (amount - mean[slot]) ** 2) / total
+        slots = slots or range((self.keys[-1] >> COUNT_BITS) + 1)
+        ends = np.array([1, slots.start, slots.stop], np.int64) << COUNT_BITS
+        of_first_slot, start, stop = np.searchsorted(self.keys, ends)
+        keys, weights = self.keys[start:stop], self.weights[start:stop]
+        slot, amount = (keys >> COUNT_BITS) - slots.start, keys & (2**COUNT_BITS - 1)
+        total = self.weights[:of_first_slot].sum()
+
+        def averaged(values: NDArray[np.number] | int) -> NDArray[np.floating]:
+            return np.bincount(slot, weights * values, len(slots)) / total
+
+        mean, left_out = averaged(amount), (1 - averaged(1)).round(12)
+        variance = averaged((amount - mean[slot]) ** 2) + left_out * mean**2
         found = {"mean": mean.round(4), "sd": np.sqrt(variance).round(4)}
-        so_far = np.cumsum(self.weights / total[slot])
-        before = np.append(0, so_far)[np.searchsorted(slot, np.arange(len(total)))]
+        so_far = np.cumsum(weights / total)
+        before = np.append(0, so_far)[np.searchsorted(slot, np.arange(len(slots)))]
         for name, share in QUANTILES.items():
-            found[name] = amount[np.searchsorted(so_far, before + share - 1e-9)]
+            needed = share - left_out - 1e-9
+            reached = np.append(amount, 0)[np.searchsorted(so_far, before + needed)]
+            found[name] = np.where(needed > 0, reached, 0)
         return found
 
 

@@ -259,9 +259,10 @@ def _add_amounts(amounts: Amounts, growth: Growth, reference: Reference) -> None
     at_once = max(1, _TOTALS_AT_ONCE // max(slots.size, 1))
     for first in range(0, runs if steps else 0, at_once):
         some = Growth(*(part[first : first + at_once] for part in growth))
-        totals = some.ends[:, None]
+        keys = (some.ends | slots[0]).ravel()
         if zones:
-            counts = backend.moore.count_by_label(some, reference.zone, zones + 1)
-            totals = xp.cumsum(counts, axis=2, dtype=np.int64)
-            totals[:, 0] = some.ends
-        amounts.add(*map(to_host, xp.unique(totals | slots, return_counts=True)))
+            counts = backend.moore.count_by_label(some, reference.zone, zones + 1)[:, 1:]
+            run, zone = xp.nonzero(counts.any(axis=2))
+            totals = xp.cumsum(counts[run, zone], axis=1, dtype=np.int64)
+            keys = xp.concatenate([keys, (totals | slots[zone + 1])[totals != 0]])
+        amounts.add(*map(to_host, xp.unique(keys, return_counts=True)))

@@ -10,12 +10,12 @@ import numpy as np
 from gsvm_gpu.report import colours
 from gsvm_gpu.report.canvas import Canvas, Ramp, share_ramp
 from gsvm_gpu.report.charts import Bars, Line, LineChart
-from gsvm_gpu.report.pieces import Notes, Piece, Section, Table, table_of, write_page
+from gsvm_gpu.report.pieces import Notes, Piece, Section, Table, write_page
 from gsvm_gpu.report.wording import brief, heading, number
 
 Row = Mapping[str, Any]
 
-_MAX_ROWS = 200
+MAX_ROWS = 200
 _MAX_ROWS_UNFOLDED = 30
 _RESULTS = {
     "probability_map": "Where growth goes",
@@ -27,7 +27,7 @@ _COLUMNS = ["runs", "standard_error", "placed", "figure_of_merit", "mean_figure_
 
 @dataclass(frozen=True, eq=False)
 class Pooled:
-    """All the settings together. `growth` has a row for each zone and year, the region first."""
+    """All the settings together. `growth` has the region's years, then each zone's last."""
 
     start: int
     valid: np.ndarray
@@ -59,7 +59,7 @@ def write_sweep_page(
     is_forecast: bool,
     notes: Sequence[str],
 ) -> None:
-    columns, cells = settings_table(keys, rows[:_MAX_ROWS])
+    columns, cells = settings_table(keys, rows[:MAX_ROWS])
     caption = "The standard error is that of the probability of a typical new cell."
     if "figure_of_merit" in rows[0]:
         caption += (
@@ -67,7 +67,7 @@ def write_sweep_page(
             if is_forecast
             else " The model used data from the years that it simulates, so the scores are a fit."
         )
-    title = "Settings" if len(rows) <= _MAX_ROWS else f"The first {_MAX_ROWS} settings"
+    title = "Settings" if len(rows) <= MAX_ROWS else f"The first {MAX_ROWS} settings"
     folded = len(rows) > _MAX_ROWS_UNFOLDED
     table = Table(title=title, columns=columns, rows=cells, caption=caption, folded=folded)
     bars = [Bars(of, title=_RESULTS[result]) for result, of in importance.items() if len(keys) > 1]
@@ -77,7 +77,7 @@ def write_sweep_page(
     )
     sections = [
         Section("Which settings matter", bars, shares),
-        Section("All settings together", list(_pooled_pieces(pooled)) if pooled else []),
+        Section("All settings together", list(_pooled_pieces(pooled, len(rows))) if pooled else []),
         Section("Each setting", [*_responses(keys, rows), table]),
         Section("", [Notes(lines=notes)]),
     ]
@@ -96,7 +96,7 @@ def _lead(rows: Sequence[Row], importance: Mapping[str, Mapping[str, float]]) ->
     return said
 
 
-def _pooled_pieces(pooled: Pooled) -> Iterator[Piece]:
+def _pooled_pieces(pooled: Pooled, settings: int) -> Iterator[Piece]:
     canvas = Canvas(pooled.valid, pooled.cell_size)
     canvas.cover(pooled.urban, colours.URBAN, f"Urban in {pooled.start}")
     note = canvas.pixel_note("shows the highest value among them")
@@ -114,14 +114,25 @@ def _pooled_pieces(pooled: Pooled) -> Iterator[Piece]:
     series = {"mean": "Mean", "low": "2.5th percentile", "high": "97.5th percentile"}
     lines = [Line(name, years, [0, *(row[key] for row in region)]) for key, name in series.items()]
     yield LineChart(lines, "Year", "New cells so far", title="Growth by year")
-    zones = [{**row, "mean": round(row["mean"])} for row in pooled.growth if row["year"] == end]
-    yield table_of(
-        zones[:_MAX_ROWS],
-        ["zone", "mean", "low", "median", "high"],
+    yield _zone_table([row for row in pooled.growth if row["year"] == end], end, settings)
+
+
+def _zone_table(rows: Sequence[Row], end: int, settings: int) -> Table:
+    on_maps = {"least": "Least on a map", "most": "Most on a map"}
+    columns = {"zone": "Zone"} | (on_maps if settings > 1 else {"most": "On the map"})
+    columns |= {"mean": "Mean of runs", "low": "2.5% of runs", "median": "Median of runs"}
+    columns |= {"high": "97.5% of runs"}
+    caption = (
+        "A setting's map is its urban.tif. That keeps the cells that develop most often, so a "
+        "zone's count there can lie outside the range of single runs. "
+        "simulate.per_zone fixes each zone's amount. growth.csv has every setting, zone and year."
+    )
+    return Table(
+        columns=list(columns.values()),
+        rows=[[round(row[key]) if key == "mean" else row[key] for key in columns] for row in rows],
         title=f"New cells by {end}",
-        folded=len(zones) > _MAX_ROWS_UNFOLDED,
-        caption="95% of the runs lie between the percentiles. growth.csv has every zone and year.",
-        width="half",
+        folded=len(rows) > _MAX_ROWS_UNFOLDED,
+        caption=caption,
     )
 
 

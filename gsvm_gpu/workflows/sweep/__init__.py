@@ -11,7 +11,6 @@ from gsvm_gpu.io.resume import resuming
 from gsvm_gpu.io.staging import staged
 from gsvm_gpu.io.study.sweep import Setting, plan_sweep
 from gsvm_gpu.pipeline.settings.model import ADJUSTABLE
-from gsvm_gpu.pipeline.sleuth import check_sleuth
 from gsvm_gpu.pipeline.store import Store
 from gsvm_gpu.progress import note, stage
 from gsvm_gpu.workflows import memory
@@ -19,6 +18,7 @@ from gsvm_gpu.workflows.context import execution_context, study_overrides
 from gsvm_gpu.workflows.landscape import Landscape
 from gsvm_gpu.workflows.loading import check_variation, models_to_use
 from gsvm_gpu.workflows.record import SweepInputs, versions
+from gsvm_gpu.workflows.review import review
 from gsvm_gpu.workflows.sweep.results import result_names, write_results
 from gsvm_gpu.workflows.sweep.runner import Runner
 
@@ -89,7 +89,7 @@ def sweep(
             Runner(plan.options, lands, inputs, disk, log).run(backend)
             store.shrink()
             with stage("Writing the results"):
-                rows, importance = write_results(folder, plan, land, disk, record)
+                rows, importance = write_results(folder, plan, land, disk, record, log.notes)
     return SweepResult(out, list(plan.settings[0].values), rows, importance)
 
 
@@ -106,8 +106,7 @@ def _check(setting: Setting, land: Landscape) -> int:
     """Find the faults that only the files show. Returns the memory that a run would leave."""
     try:
         spare = memory.check_run_memory(land, memory.SWEEPING)
-        _ = land.excluded, land.incentive, land.zones, land.demand(), models_to_use(land)
-        check_sleuth(land)
+        review(land, models_to_use(land))
     except InputError as error:
         if not setting.values:
             raise

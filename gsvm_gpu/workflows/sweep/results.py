@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from gsvm_gpu.grids.land import count_cells
-from gsvm_gpu.growth.amounts import Amounts
 from gsvm_gpu.growth.ensemble import GREW, STAYED, Reference, entropy
 from gsvm_gpu.io.results import write_csv, write_json
 from gsvm_gpu.io.resume import DiskStore
@@ -20,10 +19,10 @@ from gsvm_gpu.report.sweep import Pooled, write_sweep_page
 from gsvm_gpu.validation.agreement import count_scores
 from gsvm_gpu.workflows.landscape import Landscape
 from gsvm_gpu.workflows.outputs import Maps, forecast_maps, write_maps
+from gsvm_gpu.workflows.sweep.growth import GrowthTable
 from gsvm_gpu.workflows.sweep.importance import importance_of_keys
 
 _MAPS = ("urban", "year", "probability", "entropy", "standard_error", "predicted_roads")
-WHOLE_REGION, ALL_SETTINGS = "(all)", "all"
 _SCORES = ("hits", "misses", "false_alarms", "figure_of_merit", "kappa")
 
 
@@ -49,7 +48,10 @@ def conclusion(
     truth, ensemble, period = reference.truth, forecast.ensemble, land.settings.period
     demand = forecast.demand and forecast.demand.total
     if forecast.demand and forecast.placed < forecast.demand.total:
-        note("Land ran out in some settings: compare `placed` with `demand` in settings.csv.")
+        note(
+            "Some settings placed less than their demand: compare `placed` with `demand` in "
+            "settings.csv. `gsvm run` gives the cause."
+        )
     observed = [count_cells(truth == each) for each in (GREW, STAYED)]
     summary = {
         "runs": ensemble.runs,
@@ -62,7 +64,8 @@ def conclusion(
         "zones": land.zones.names if land.zones else (),
         "ground": repr((land.grid.shape, land.grid.transform, land.study.land, period)),
     }
-    stored: dict[str, Any] = {"summary": json.dumps(summary)}
+    placed = forecast.cells_so_far(land.zones, period[1] - period[0]).astype(np.uint32)
+    stored: dict[str, Any] = {"summary": json.dumps(summary), "placed_by_zone": placed}
     if scratch:
         maps = {name: make for name, make in forecast_maps(forecast).items() if name in _MAPS}
         maps["entropy"] = lambda: ensemble.to_grid(entropy(ensemble.counts / ensemble.runs))
@@ -133,24 +136,6 @@ class _Stored:
                 row |= _mean("figure_of_merit", merits)
             self.rows.append(row)
 
-    def growth(self, pooled: Amounts | None) -> Iterator[dict[str, Any]]:
-        """The rows of growth.csv. Going through them adds each setting to `pooled`."""
-        for setting, summary in self.summaries.items():
-            keys, runs = self.read(setting, "amount_keys", "amount_weights").values()
-            if pooled:
-                pooled.add(keys, runs / summary["runs"])
-            yield from self.intervals(setting.number, setting, Amounts(keys, runs))
-        if pooled and len(self.settings) > 1:
-            yield from self.intervals(ALL_SETTINGS, self.settings[0], pooled)
-
-    def intervals(self, label: Any, like: Setting, amounts: Amounts) -> Iterator[dict[str, Any]]:
-        (start, end), zones = like.study.simulate.period, self.summaries[like]["zones"]
-        columns = {name: values.tolist() for name, values in amounts.summary().items()}
-        for zone, name in enumerate([WHOLE_REGION, *zones]):
-            for slot, year in enumerate(range(start + 1, end + 1), zone * (end - start)):
-                found = {column: values[slot] for column, values in columns.items()}
-                yield {"setting": label, "zone": name, "year": year} | found
-
 
 def _named(setting: Setting) -> dict[str, Any]:
     return {"setting": setting.number} | {key: as_cell(v) for key, v in setting.values.items()}
@@ -170,27 +155,27 @@ def write_results(
     land: Landscape,
     checkpoints: DiskStore,
     record: Mapping[str, Any],
+    notes: Sequence[str],
 ) -> tuple[list[dict[str, Any]], dict[str, dict[str, float]]]:
     """Returns the rows of settings.csv, and the keys' importance. `land` is any setting's."""
-    stored, notes = _Stored(plan, checkpoints), set()
+    stored = _Stored(plan, checkpoints)
     for setting in plan.settings:
         arrays = stored.read(setting)
-        notes.update(arrays["notes"].tolist())
         for name in filter(lambda name: ".tif" in name, arrays):
             path = folder / _folder_of(setting, plan) / name
             path.parent.mkdir(exist_ok=True)
             path.write_bytes(arrays[name].data)
     write_csv(folder / "sweep.csv", stored.runs())
     write_csv(folder / "settings.csv", stored.rows)
-    amounts = Amounts() if stored.alike_in("ground", "zones") else None
-    write_csv(folder / "growth.csv", stored.growth(amounts))
+    is_pooled = stored.alike_in("ground", "zones")
+    growth = GrowthTable(stored.summaries, stored.read, is_pooled)
+    write_csv(folder / "growth.csv", growth.rows())
 
     pooled = None
     if stored.alike_in("ground"):
-        growth = list(stored.intervals(ALL_SETTINGS, plan.settings[0], amounts)) if amounts else []
-        pooled = _pool(folder / "all_settings", stored, land, growth)
-    if not amounts:
-        notes.add("The settings differ in land maps, period or zones, so not all is pooled.")
+        pooled = _pool(folder / "all_settings", stored, land, growth.for_page())
+    if not is_pooled:
+        notes = [*notes, "The settings differ in land maps, period or zones, so not all is pooled."]
     importance = importance_of_keys(plan, stored.rows, stored.shares if pooled else None, land.grid)
     if importance:
         keys = plan.settings[0].values

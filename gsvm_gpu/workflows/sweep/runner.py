@@ -52,6 +52,7 @@ class Runner:
     ) -> None:
         self._options, self._lands, self._inputs = options, lands, inputs
         self._disk, self._log, self._waiting = disk, log, deque[_Active]()
+        self._notes_of_checks = len(log.notes)  # A resumed sweep makes these again.
         self._save_at = monotonic() + _SECONDS_BETWEEN_SAVES
 
     def run(self, backend: Backend) -> None:
@@ -121,6 +122,6 @@ class Runner:
     def _save(self, setting: Setting, arrays: dict[str, Any]) -> None:
         started = monotonic()
         self._inputs.check_unchanged()
-        self._disk.put(setting.number, arrays | {"notes": self._log.notes})
+        self._disk.put(setting.number, arrays | {"notes": self._log.notes[self._notes_of_checks :]})
         pause = max(_SECONDS_BETWEEN_SAVES, (monotonic() - started) / _MAX_TIME_SAVING)
         self._save_at = monotonic() + pause
