@@ -11,6 +11,8 @@ from gsvm_gpu.io.study import Study
 from gsvm_gpu.io.study.layers import layers_in, paths_in
 
 _SHAPEFILE_PARTS = (".dbf", ".shx", ".prj", ".cpg")
+WRITE_AHEAD_LOG = "-wal"
+"""While a GIS has a GeoPackage open, saved edits wait in a file with this ending."""
 
 
 def data_files(studies: Iterable[Study]) -> list[Path]:
@@ -22,7 +24,12 @@ def data_files(studies: Iterable[Study]) -> list[Path]:
 
 
 def _companions(path: Path, is_vector: bool, seen: set[Path]) -> Iterator[Path]:
-    """A shapefile's other parts, or a raster's world file, header, mask and VRT sources."""
+    """A shapefile's other parts, or a raster's world file, header, mask and VRT sources.
+
+    A GeoPackage's log is named even if there is none yet, since an edit may make one.
+    """
+    if path.suffix.lower() == ".gpkg":
+        yield Path(f"{path.resolve()}{WRITE_AHEAD_LOG}")
     if is_vector:
         alike = path.parent.glob(f"{glob.escape(path.stem)}.*")
         yield from (file for file in alike if file.suffix.lower() in _SHAPEFILE_PARTS)

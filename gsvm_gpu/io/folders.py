@@ -1,5 +1,6 @@
 """Having an output folder to oneself, and leaving nothing behind in it."""
 
+import os
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -28,12 +29,12 @@ def remove_if_empty(folders: Iterable[Path]) -> None:
 
 
 @contextmanager
-def lock_directory(out: Path) -> Iterator[None]:
+def lock_directory(out: Path, *, may_nest: bool = True) -> Iterator[None]:
     """Refuse a folder that another command is working in. A killed process holds nothing.
 
-    The folder is made if need be, and then removed again if it stays empty. Blocks may nest.
+    The folder is made if need be, and then removed again if it stays empty.
     """
-    if out in _held.get():
+    if may_nest and out in _held.get():
         yield
         return
     missing = [folder for folder in (out, *out.parents) if not folder.exists()]
@@ -66,5 +67,6 @@ def _clear_scratch(out: Path) -> None:
     resumable = out / WORK_FOLDER, out / CALIBRATION_FOLDER
     of_older_releases = [new.parent for new in out.glob(".gsvm-????????/new")]
     for folder in out / STAGING_FOLDER, *of_older_releases, *(f / "scratch" for f in resumable):
-        shutil.rmtree(folder, ignore_errors=True)
+        if os.path.isdir(folder):
+            shutil.rmtree(folder, ignore_errors=True)
     remove_if_empty(resumable)

@@ -47,7 +47,8 @@ def write_manifest(path: Path, manifest: Manifest) -> None:
 
 def describe(folder: Path, command: str) -> Manifest:
     """Every file in a folder of new results, but for sidecars, which a GIS changes as it likes."""
-    files = [f for f in folder.rglob("*") if f.is_file() and not f.name.endswith(_SIDECARS)]
+    skipped = (MANIFEST, *_SIDECARS)
+    files = [f for f in folder.rglob("*") if f.is_file() and not f.name.endswith(skipped)]
     return {file.relative_to(folder).as_posix(): Entry(command, sha256(file)) for file in files}
 
 

@@ -16,7 +16,7 @@ from gsvm_gpu.io.folders import CALIBRATION_FOLDER, WORK_FOLDER, cannot_write, l
 from gsvm_gpu.pipeline.store import fingerprint
 from gsvm_gpu.progress import announce
 
-__all__ = ["CALIBRATION_FOLDER", "DiskStore", "resuming"]
+__all__ = ["CALIBRATION_FOLDER", "DiskStore", "lock_directory", "resuming"]
 
 
 @contextmanager
@@ -84,7 +84,7 @@ def resuming(out: Path, job: Any, folder_name: str = WORK_FOLDER) -> Iterator[Di
     It is deleted, with that of any other job, when the block ends without an error.
     """
     folder = out / folder_name
-    with lock_directory(out), _explaining_failed_writes(out, folder):
+    with lock_directory(out, may_nest=False), _explaining_failed_writes(out, folder):
         store = DiskStore(folder, job)
         store.scratch.mkdir(parents=True, exist_ok=True)
         yield store

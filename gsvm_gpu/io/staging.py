@@ -23,17 +23,16 @@ from gsvm_gpu.io.manifest import (
 from gsvm_gpu.progress import announce
 
 _MAX_NAMED = 10
+_KEPT = "new-results"
 
 
 @contextmanager
 def staged(
     out: Path,
-    command: str = "",
+    command: str,
     writes: Collection[str] = (),
     *,
     inputs: Collection[Path] = (),
-    overrules: Collection[str] = (),
-    replaces: Collection[str] = (),
 ) -> Iterator[Path]:
     """Yield an empty folder whose files move into `out` when the block ends without an error.
 
@@ -50,10 +49,8 @@ def staged(
         finished work is kept in a folder beside them. Only quick work may leave this empty.
     inputs : paths
         Never replaced, even if they are earlier results.
-    overrules : commands
-        Their results may be replaced too, where the names are the same.
     """
-    target = _Target(out, command, inputs, overrules)
+    target = _Target(out, command, inputs)
     with lock_directory(out):
         try:
             target.check(writes, read_manifest(out), {})
@@ -66,11 +63,17 @@ def staged(
             except OSError as error:
                 if not writes:
                     raise
-                raise _keep(fresh, new, out, error) from None
+                raise _keep(fresh, new, out, error) from error
         except OutputError:
             raise
         except OSError as error:
             raise cannot_write(out, error) from error
+        finally:
+            shutil.rmtree(out / STAGING_FOLDER, ignore_errors=True)
+        for kept in out.glob(f"{_KEPT}*"):
+            with suppress(OSError):
+                if read_manifest(kept) == new == describe(kept, command):  # Now a mere copy.
+                    shutil.rmtree(kept)
 
 
 @dataclass(frozen=True)
@@ -78,7 +81,6 @@ class _Target:
     out: Path
     command: str
     inputs: Collection[Path]
-    overrules: Collection[str]
 
     def _is_input(self, path: Path) -> bool:
         return path.exists() and any(e.exists() and path.samefile(e) for e in self.inputs)
@@ -100,7 +102,7 @@ class _Target:
                 unrecorded.append(path)
             elif not is_as_recorded(path, entry):
                 faults[path] = "has changed since gsvm wrote it"
-            elif entry.command not in (self.command, *self.overrules):
+            elif entry.command != self.command:
                 faults[path] = f"is a result of `gsvm {entry.command}`"
         if not any(map(is_signed, unrecorded)):
             faults |= dict.fromkeys(unrecorded, "is not recorded as a result of gsvm")
@@ -162,7 +164,7 @@ def _move_all(moves: Sequence[tuple[Path, Path]]) -> None:
 
 def _keep(fresh: Path, new: Manifest, out: Path, error: OSError) -> OutputError:
     """Put finished results that cannot take their place where the user will find them."""
-    kept = Path(shutil.move(fresh, _unused(out / "new-results")))
+    kept = Path(shutil.move(fresh, _unused(out / _KEPT)))
     with suppress(OSError):
         write_manifest(kept / MANIFEST, new)
     why = str(error)

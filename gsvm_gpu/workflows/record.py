@@ -8,7 +8,7 @@ from pathlib import Path
 
 from gsvm_gpu import __version__
 from gsvm_gpu.errors import InputError
-from gsvm_gpu.io.companions import data_files
+from gsvm_gpu.io.companions import WRITE_AHEAD_LOG, data_files
 from gsvm_gpu.io.manifest import sha256
 from gsvm_gpu.io.study.sweep import SweepPlan
 from gsvm_gpu.pipeline.store import fingerprint
@@ -28,7 +28,12 @@ def versions() -> dict[str, str]:
 def checksums(paths: Iterable[Path]) -> dict[str, str]:
     """SHA-256 of each file; a folder, such as an Esri grid, stands for the files in it."""
     files = [file for path in paths for file in (sorted(path.rglob("*")) or [path])]
-    return {str(file): sha256(file) for file in files if file.is_file()}
+    return {str(file): sha256(file) for file in files if _has_content(file)}
+
+
+def _has_content(file: Path) -> bool:
+    """Merely opening a GeoPackage can make an empty log."""
+    return file.is_file() and not (file.name.endswith(WRITE_AHEAD_LOG) and not file.stat().st_size)
 
 
 class SweepInputs:
@@ -54,5 +59,5 @@ class SweepInputs:
 def _stamp(path: Path) -> tuple[int, int] | None:
     with suppress(OSError):
         status = path.stat()
-        return status.st_size, status.st_mtime_ns
+        return (status.st_size, status.st_mtime_ns) if status.st_size else None
     return None

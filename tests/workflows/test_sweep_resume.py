@@ -90,7 +90,7 @@ def kill_at(owner, name, call, work):
         (workflow, "run_block", 5, 150),
         (sweep, "write_results", 1, 0),
         (os, "replace", 12, 0),  # Half of the results are in place.
-        (shutil, "rmtree", 3, 0),
+        (shutil, "rmtree", 2, 0),
     ],
 )
 def test_a_killed_sweep_resumes_to_the_same_bytes(
