@@ -70,6 +70,9 @@ def plan_alignment(path: Path, source: Grid, grid: Grid, *, continuous: bool) ->
     drift = np.abs([abs(across[0]) - width, across[1], down[0], abs(down[1]) - height]).max()
     findings = []
     if placed[0] != placed[1]:
+        same_cells = source.size == grid.size and np.allclose(source.bounds, grid.bounds, 1e-9)
+        if same_cells and source.transform.a == 0 and source.shape == (width, height):
+            return _warp("stored column by column; turned with its values kept", 1, False)
         if drift > 0.5 or across[0] < 0 or down[1] < 0 or max(abs(columns[0]), abs(rows[0])) > 0.5:
             raise _missing_crs_error(path, source, grid)
         drift = 0

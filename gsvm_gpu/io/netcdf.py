@@ -41,8 +41,9 @@ def oriented(dataset: DatasetReader, path: Path) -> Iterator[tuple[DatasetReader
     """A variable the right way up, its transform, and whether its coordinates are degrees."""
     name, northings = _northings(path)
     a, _, c, _, e, f = (transform := dataset.transform)[:6]
-    if transform.is_identity:
-        if len(northings) > 1:
+    counts_rows = (a, e) == (1, -1) and c == -0.5 and f == dataset.height - 0.5
+    if transform.is_identity or (counts_rows and name not in _LATITUDES):
+        if len(northings) > 1 and not counts_rows:
             raise InputError(
                 f"{path} has coordinates that are not evenly spaced; expected a regular grid. "
                 "Resample it to a GeoTIFF."
@@ -50,7 +51,7 @@ def oriented(dataset: DatasetReader, path: Path) -> Iterator[tuple[DatasetReader
         # With no coordinates, GDAL takes the last row for the top, as it writes its own files.
         settings = {} if "NC_GLOBAL#GDAL" in dataset.tags() else {"GDAL_NETCDF_BOTTOMUP": "NO"}
         with open_part(path, dataset.name, **settings) as upright:
-            yield upright, transform, False
+            yield upright, Affine.identity(), False
         return
 
     def follows(start: float, step: float, count: int) -> bool:

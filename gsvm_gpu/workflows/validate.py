@@ -137,7 +137,7 @@ def validate(
         grid = read_grid(_spec(start))
         check_memory(Path(start), grid, memory.VALIDATING)
         inside = backend.asarray(_read(mask, grid).values != 0) if mask else True
-        as_land = {"urban": urban, "masked": mask is not None}
+        as_land = {"urban": urban, "masked": True}  # With no key to settle a doubt, 0 is a class.
         before = _ClassMap(start, grid, backend, inside, **as_land)
         after = _ClassMap(observed, grid, backend, before.valid, **as_land)
         scored = after.valid

@@ -84,6 +84,7 @@ def save_netcdf(path, grid, names=("y", "x"), south_up=False, swapped=False, **v
     ("grid", "names", "swapped"),
     [
         (GRID, ("y", "x"), False),
+        (GRID, ("y", "x"), True),
         (DEGREES, ("y", "x"), False),
         (DEGREES, ("lat", "lon"), False),
         (DEGREES, ("lat", "lon"), True),
@@ -95,8 +96,9 @@ def test_a_plain_netcdf_is_the_right_way_up(tmp_path, grid, names, south_up, swa
     assert read_grid(LayerSpec(path=path)).transform.almost_equals(grid.transform)
 
 
-def test_a_netcdf_without_coordinates_starts_at_the_top(tmp_path):
-    path = save_netcdf(tmp_path / "a.nc", None, height=VALUES)
+@pytest.mark.parametrize("grid", [None, Grid(SHAPE, Affine.translation(-0.5, -0.5))])
+def test_a_netcdf_without_true_coordinates_starts_at_the_top(tmp_path, grid):
+    path = save_netcdf(tmp_path / "a.nc", grid, height=VALUES)
     np.testing.assert_array_equal(read(path).values, VALUES)
 
 

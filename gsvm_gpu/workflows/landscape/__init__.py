@@ -102,7 +102,8 @@ class Landscape:
         return read
 
     def _read_map(self, year: int) -> land_maps.LandMap:
-        land, users = self.study.land, (*self.study.drivers.values(), *self.study.exclude.values())
+        land = self.study.land
+        users: list[Any] = [*self.study.drivers.values(), *self.study.exclude.values()]
         mask = self._read("mask", constraints.read_mask, land.mask) if land.mask else None
         # Only these two could be taken for a frame; other codes would just make maps be read anew.
         named = {code for each in users if each.of == "land" for code in each.values or ()}
