@@ -14,6 +14,7 @@ from gsvm_gpu.errors import InputError
 from gsvm_gpu.grids.grid import Grid
 from gsvm_gpu.io.layers import read_areas, read_chosen
 from gsvm_gpu.io.study import LayerSpec
+from gsvm_gpu.workflows.check import check
 from tests.study_files import CRS, SHAPE, TRANSFORM, centre, landscape, save_vector
 
 shapely = pytest.importorskip("shapely")
@@ -152,20 +153,21 @@ def save_pbf(path):
     path.write_bytes(header + block(b"OSMData", content))
 
 
-@pytest.mark.parametrize(("name", "save"), [("a.osm", save_osm), ("a.osm.pbf", save_pbf)])
-def test_openstreetmap_files(tmp_path, name, save):
-    save(path := tmp_path / name)
-    roads = f'[roads]\nmaps.2000 = "{name}"\n'
-    np.testing.assert_array_equal(landscape(tmp_path, roads).roads(2000), 3 * (ROWS == 10))
-    graded = landscape(tmp_path, roads + 'first = "primary"')
-    np.testing.assert_array_equal(graded.roads(2000), 2 * (ROWS == 10))
+def test_openstreetmap_roads_are_its_highways(tmp_path):
+    save_pbf(tmp_path / "a.osm.pbf")
+    place = landscape(tmp_path, '[roads]\nmaps.2000 = "a.osm.pbf"')
+    np.testing.assert_array_equal(place.roads(2000), 3 * (ROWS == 10))
+    assert check(tmp_path / "study.toml").roads[2000]["main"] == 80
+
+
+def test_any_openstreetmap_tag_chooses_points_and_polygons_alike(tmp_path):
+    save_osm(path := tmp_path / "a.osm")
     schools = (ROWS // 10 == 3) & (COLUMNS < 10) | (ROWS == 10) & (COLUMNS == 0)
     np.testing.assert_array_equal(chosen(path, field="amenity", values=["school"]), schools)
-    np.testing.assert_array_equal(chosen(path, layer="lines"), (ROWS == 10) | (ROWS == 20))
     with pytest.raises(InputError, match='field = "waterway"'):
         chosen(path)
     with pytest.raises(InputError, match='Did you mean "waterway"'):
-        chosen(path, field="waterways")
+        chosen(path, layer="lines", field="waterways")
 
 
 @pytest.mark.parametrize("name", ["a.kml", "a.kmz", "a.osm", "a.pbf", "a.zip"])

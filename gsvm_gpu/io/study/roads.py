@@ -1,8 +1,8 @@
 """The [roads] table."""
 
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import model_validator
+from pydantic import AfterValidator, ValidationInfo, model_validator
 
 from gsvm_gpu.io.study.layers import Codes, Dated, LayerSpec, Year
 from gsvm_gpu.pipeline.settings.section import Amount, Section
@@ -12,11 +12,16 @@ def is_openstreetmap(spec: LayerSpec) -> bool:
     return spec.path.suffix.lower() in (".osm", ".pbf")
 
 
-def as_roads(spec: LayerSpec, field: str | None = None) -> LayerSpec:
-    """A road layer with its defaults. OpenStreetMap's roads are its lines with a highway tag."""
-    if is_openstreetmap(spec):
-        spec, field = spec.model_copy(update={"layer": spec.layer or "lines"}), field or "highway"
-    return spec.model_copy(update={"field": spec.field or field}) if spec.is_vector else spec
+def _as_roads[Spec: LayerSpec](spec: Spec, info: ValidationInfo) -> Spec:
+    """OpenStreetMap's roads are its lines that have a highway tag."""
+    if not is_openstreetmap(spec):
+        return spec
+    field = spec.field or info.data.get("field") or "highway"
+    return spec.model_copy(update={"layer": spec.layer or "lines", "field": field})
+
+
+def _as_road_maps(maps: dict[int, LayerSpec], info: ValidationInfo) -> dict[int, LayerSpec]:
+    return {year: _as_roads(spec, info) for year, spec in maps.items()}
 
 
 class PlannedRoad(LayerSpec):
@@ -33,12 +38,12 @@ class RoadGrowthSettings(Section):
 
 
 class RoadSettings(Section):
-    maps: Dated
-    field: str | None = None
+    field: str | None = None  # First, since the layers' defaults read it.
+    maps: Annotated[Dated, AfterValidator(_as_road_maps)]
     main: Codes | None = None
     first: Codes | None = None
     second: Codes | None = None
-    planned: tuple[PlannedRoad, ...] = ()
+    planned: tuple[Annotated[PlannedRoad, AfterValidator(_as_roads)], ...] = ()
     grow: bool = False
     elevation: LayerSpec | None = None
     rates: RoadGrowthSettings = RoadGrowthSettings()

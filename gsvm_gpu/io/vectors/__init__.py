@@ -101,7 +101,7 @@ def _choose(spec: LayerSpec, values: np.ndarray) -> tuple[np.ndarray, np.ndarray
             return "+".join(str(members[key]) for key in sorted(members))
         return next(iter(members.values()), None)
 
-    listed = (tuple(v.tolist()) if isinstance(v, np.ndarray) else v for v in values.tolist())
+    listed = (tuple(v.tolist()) if isinstance(v, np.ndarray) else v for v in values)
     picks = np.fromiter(map(choose, listed), object, len(values))
     chosen = np.not_equal(picks, np.array(None))
     if not chosen.any():

@@ -227,8 +227,8 @@ def _checked_source(file: Path | zipfile.Path, source: str) -> str:
         else:
             parser: Any = ElementTree.XMLPullParser(["start"])
             parser.feed(stream.read(1 << 14))
-            event = next(parser.read_events(), None)
-            fits = event and event[1].tag.rpartition("}")[2] == suffix[1:]
+            tags = [element.tag.rpartition("}")[2] for _, element in parser.read_events()]
+            fits = tags[:1] == [suffix[1:]]
     if not fits:
         raise ValueError(f"it does not start as a {suffix} file does")
     return source

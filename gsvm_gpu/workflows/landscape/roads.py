@@ -16,7 +16,7 @@ from gsvm_gpu.io.layers import raster_codes, read_chosen, read_features
 from gsvm_gpu.io.rasters import read_marks
 from gsvm_gpu.io.scratch import spill_to_disk
 from gsvm_gpu.io.study import LayerSpec
-from gsvm_gpu.io.study.roads import PlannedRoad, RoadSettings, as_roads
+from gsvm_gpu.io.study.roads import PlannedRoad, RoadSettings
 from gsvm_gpu.io.tables import match_key
 from gsvm_gpu.pipeline.store import Store
 from gsvm_gpu.progress import note
@@ -53,7 +53,9 @@ class RoadNetwork:
 
     def mapped(self, date: int) -> Layer:
         """The road map of `date`."""
-        spec = as_roads(self.settings.maps[date], self.settings.field)
+        spec = self.settings.maps[date]
+        if spec.is_vector:
+            spec = spec.model_copy(update={"field": spec.field or self.settings.field})
         codes = {level: getattr(self.settings, name) or () for name, level in LEVELS.items()}
         return self.store.call(_read, spec, codes, self.grid, self.backend, slot=("roads", date))
 
@@ -124,7 +126,7 @@ def _read(spec: LayerSpec, codes: dict[int, tuple], grid: Grid, backend: Backend
 
 
 def _planned_cells(road: PlannedRoad, grid: Grid, backend: Backend) -> Array:
-    return backend.xp.flatnonzero(read_mask(as_roads(road), grid, backend, thin=True))
+    return backend.xp.flatnonzero(read_mask(road, grid, backend, thin=True))
 
 
 def _with_planned(mapped: Layer, planned: Sequence[tuple[Array, int]], backend: Backend) -> Array:
