@@ -90,7 +90,7 @@ def frame_of(cells: np.ndarray, valid: np.ndarray) -> np.ndarray:
 
 def _is_marker(value: float, values: np.ndarray, valid: np.ndarray, meaning: Meaning) -> bool:
     """Whether the lowest or highest value is a customary nodata, and no part of the scale."""
-    kind = np.float32 if values.dtype.kind == "f" else np.float64  # Floats hold them rounded.
+    kind = np.dtype("f4" if values.dtype.kind == "f" else "f8").type  # Floats hold them rounded.
     if kind(value) in np.array(ALWAYS_GAPS, kind):
         return True
     if meaning.nodata_stated or kind(value) not in np.array(_GAPS_IF_APART, kind):
