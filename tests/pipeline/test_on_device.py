@@ -28,6 +28,7 @@ EVERY_LAYER = {
     "roads.grow": True,
 }
 SLEUTH_LAYERS = {"sleuth.slope": "slope.tif", "sleuth.slope_unit": "degrees", "roads.grow": True}
+SOME_ZONES = {"path": "zones.tif", "values": [1]}
 NO_EARLIER_MAP = {"calibrate.period": [2000, 2008], "simulate.period": [2008, 2016]}
 
 
@@ -66,7 +67,7 @@ def test_a_whole_run_through_the_kernels_agrees_with_the_cpu(study, tmp_path, cu
         {"model.kind": "local_logistic"},
         {"model.kind": "forest"},
         GRID_SEARCH | SLEUTH_LAYERS | {"simulate.demand": 2500},
-        GRID_SEARCH | {"sleuth.variant": "restricted", "sleuth.exclusion": "zones.tif"},
+        GRID_SEARCH | {"sleuth.variant": "restricted", "sleuth.exclusion": SOME_ZONES},
     ],
     ids=["layers", "patches", "paper", "simweight", "local", "forest", "guided", "restricted"],
 )

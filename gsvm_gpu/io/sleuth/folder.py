@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from gsvm_gpu.io.folders import STAGING_FOLDER, lock_directory
+from gsvm_gpu.io.folders import lock_directory
 from gsvm_gpu.io.manifest import is_as_recorded, read_manifest, sidecars
 from gsvm_gpu.io.sleuth.logs import CALIBRATION_FILE
 from gsvm_gpu.io.staging import staged
@@ -46,5 +46,4 @@ def _set_aside(out: Path, mode: str, wanted: Collection[str], inputs: Collection
         (folder / mode).mkdir()
         for file in *files, *sidecars(files):
             shutil.copy2(file, folder / mode)
-    shutil.rmtree(out / STAGING_FOLDER, ignore_errors=True)  # The next results need it.
     announce(f"The results of the earlier {mode} were moved to {out / mode}.")
