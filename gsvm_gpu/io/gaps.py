@@ -105,7 +105,8 @@ def _is_marker(value: float, values: np.ndarray, valid: np.ndarray, meaning: Mea
     if len(scale) == 1:
         return bool(scale[0])  # A mask is often drawn in 0 and 255.
     # Measurements thin out towards their ends, but the codes of a legend do not.
-    spacing = (np.max if meaning.continuous else np.median)(np.diff(scale))
+    steps = np.diff(scale)
+    spacing = steps.max() if meaning.continuous else np.median(steps)
     return bool(np.abs(scale - value).min() > 2 * spacing)
 
 
