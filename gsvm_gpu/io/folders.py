@@ -1,6 +1,5 @@
 """Having an output folder to oneself, and leaving nothing behind in it."""
 
-import os
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -67,6 +66,6 @@ def _clear_scratch(out: Path) -> None:
     resumable = out / WORK_FOLDER, out / CALIBRATION_FOLDER
     of_older_releases = [new.parent for new in out.glob(".gsvm-????????/new")]
     for folder in out / STAGING_FOLDER, *of_older_releases, *(f / "scratch" for f in resumable):
-        if os.path.isdir(folder):
+        if folder.is_dir():
             shutil.rmtree(folder, ignore_errors=True)
     remove_if_empty(resumable)

@@ -11,7 +11,7 @@ from gsvm_gpu.io.results import write_json
 
 MANIFEST = ".gsvm-results.json"
 _SIDECARS = (".aux.xml", ".ovr", ".ovr.aux.xml")
-_SIGNATURES = (b'"format_version": 1', b'"gsvm-sleuth-calibration"')
+_SIGNATURES = (b'"gsvm-gpu": "', b'"gsvm-sleuth-calibration"', b"<footer>Made with gsvm-gpu ")
 
 
 class Entry(NamedTuple):
@@ -63,7 +63,7 @@ def sidecars(paths: Iterable[Path]) -> list[Path]:
 
 
 def is_signed(path: Path) -> bool:
-    """Whether this is a JSON result, as releases that kept no record wrote too."""
-    if path.suffix != ".json" or not path.is_file():
+    """Whether a page or JSON file says that gsvm wrote it, as those of older releases do too."""
+    if path.suffix not in (".json", ".html") or not path.is_file():
         return False
     return any(map(path.read_bytes().__contains__, _SIGNATURES))

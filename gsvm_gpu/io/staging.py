@@ -50,7 +50,7 @@ def staged(
     inputs : paths
         Never replaced, even if they are earlier results.
     """
-    target = _Target(out, command, inputs)
+    target = _Target(out, command, {_identity(path) for path in inputs if path.exists()})
     with lock_directory(out):
         try:
             target.check(writes, read_manifest(out), {})
@@ -76,17 +76,26 @@ def staged(
                     shutil.rmtree(kept)
 
 
+def _identity(path: Path) -> tuple[int, int]:
+    """What `samefile` compares."""
+    status = path.stat()
+    return status.st_dev, status.st_ino
+
+
 @dataclass(frozen=True)
 class _Target:
     out: Path
     command: str
-    inputs: Collection[Path]
+    inputs: Collection[tuple[int, int]]
 
     def _is_input(self, path: Path) -> bool:
-        return path.exists() and any(e.exists() and path.samefile(e) for e in self.inputs)
+        return path.exists() and _identity(path) in self.inputs
 
     def check(self, names: Collection[str], old: Manifest, new: Manifest) -> list[Path]:
-        """Refuse what is in the way. Returns the results of a release that kept no record."""
+        """Refuse what is in the way, but for a set of results with no record, which is returned.
+
+        Older releases kept none, and a copy of the folder may lack it.
+        """
         unrecorded, faults = list[Path](), dict[Path, str]()
         for name in sorted(names):
             path, entry = self.out / name, old.get(name)
@@ -125,7 +134,7 @@ class _Target:
             for name in old.keys() - others.keys() - new.keys()
             if is_as_recorded(out / name, old[name]) and not self._is_input(out / name)
         ]
-        outdated = [path for path in (*stale, *(out / n for n in new)) if path not in unrecorded]
+        outdated = sorted({*stale, *(out / name for name in new)} - {*unrecorded})
         outdated = [*filter(os.path.lexists, outdated), *sidecars(outdated)]
         older = _unused(out / "older-results")
         aside = {path: scratch / str(number) for number, path in enumerate(outdated)}
@@ -144,7 +153,7 @@ class _Target:
         finally:
             remove_if_empty({path.parent for path in stale} - {out})
         if unrecorded:
-            announce(f"The results of an older release were moved to {older}.")
+            announce(f"Earlier results that had no record were moved to {older}.")
 
 
 def _move_all(moves: Sequence[tuple[Path, Path]]) -> None:

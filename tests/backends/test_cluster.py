@@ -49,6 +49,20 @@ def test_a_shared_input_is_made_once_a_worker_and_results_keep_their_order(clien
     assert len(set(made)) == len(dict(made)) and os.getpid() not in dict(made)
 
 
+def test_a_shared_input_is_not_made_again_when_dask_spills_it(client):
+    def spill(made, _):
+        from distributed import get_worker
+
+        data = get_worker().data
+        for key in [key for key in data if isinstance(data[key], Shared)]:
+            data[key] = pickle.loads(pickle.dumps(data[key]))
+        return made
+
+    with on_cluster(client, "cpu"):
+        made = set(stream(spill, [(Shared(mark),)] * 12, Backend("cpu")))
+    assert len(made) <= 4  # Once on each of two workers, and again if Dask drops an idle copy.
+
+
 def test_device_arrays_travel_as_host_arrays(client, cuda):
     """The workers are not emulated, so they could not open a device array."""
     grid = cuda.xp.arange(60_000, dtype=np.int32).reshape(200, 300)

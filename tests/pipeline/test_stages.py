@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from gsvm_gpu.io.study import load_study
+from gsvm_gpu.pipeline import moore
 from gsvm_gpu.pipeline.forecast import make_forecast, observe, prepare
 from gsvm_gpu.workflows.landscape import Landscape
 from tests.small_city import QUICK, small_city
@@ -36,3 +37,17 @@ def test_a_later_stage_has_new_values_except_where_the_pilot_runs_built(study):
     built = make_forecast(landscape(study, half)).urban()
     np.testing.assert_array_equal(second[built], first[built])
     assert (second != first)[~built].mean() > 0.9
+
+
+def test_pilot_runs_replay_only_the_latest_stages_and_keep_to_the_demand(study, monkeypatch):
+    land = landscape(study, {"simulate.update_every": 1, "simulate.demand": 80})
+    steps, urban = [], []
+    simulate, drivers = moore.MooreSimulator.simulate, land.drivers
+    monkeypatch.setattr(moore, "_MAX_REPLAYED_STAGES", 3)
+    monkeypatch.setattr(
+        moore.MooreSimulator, "simulate", lambda *a: steps.append(len(a[0].quotas)) or simulate(*a)
+    )
+    monkeypatch.setattr(land, "drivers", lambda *a: urban.extend(a[1:2]) or drivers(*a))
+    prepare(land)
+    assert steps == [1, 2, 3, 1, 2, 3, 1]
+    assert [int((each & ~land.urban(2016)).sum()) for each in urban] == list(range(10, 80, 10))
