@@ -8,7 +8,7 @@ from pathlib import Path
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.io.offline import open_raster
 from gsvm_gpu.io.study import Study
-from gsvm_gpu.io.study.layers import layers_in, paths_in
+from gsvm_gpu.io.study.layers import LayerSpec, layers_in, paths_in
 
 _SHAPEFILE_PARTS = (".dbf", ".shx", ".prj", ".cpg")
 WRITE_AHEAD_LOG = "-wal"
@@ -16,11 +16,24 @@ WRITE_AHEAD_LOG = "-wal"
 
 
 def data_files(studies: Iterable[Study]) -> list[Path]:
-    files, layers = set[Path](), dict[Path, bool]()
+    files, layers = set[Path](), dict[Path, LayerSpec]()
     for study in studies:
         files.update(paths_in(study))
-        layers |= {spec.path: spec.is_vector for _, spec in layers_in(study)}
-    return sorted(files.union(*(_companions(*layer, set()) for layer in layers.items())))
+        layers |= {spec.path: spec for _, spec in layers_in(study)}
+    for path, spec in layers.items():
+        files.update(_companions(path, spec.is_vector, set()))
+        if spec.is_vector and _log_of(path).exists():
+            # A log that no program holds is merged by the first reading. Later, that would pass
+            # for an edit.
+            with suppress(InputError, ImportError):
+                from gsvm_gpu.io.vectors.files import read_vector
+
+                read_vector(spec)
+    return sorted(files)
+
+
+def _log_of(database: Path) -> Path:
+    return Path(f"{database.resolve()}{WRITE_AHEAD_LOG}")
 
 
 def _companions(path: Path, is_vector: bool, seen: set[Path]) -> Iterator[Path]:
@@ -29,7 +42,7 @@ def _companions(path: Path, is_vector: bool, seen: set[Path]) -> Iterator[Path]:
     A GeoPackage's log is named even if there is none yet, since an edit may make one.
     """
     if path.suffix.lower() == ".gpkg":
-        yield Path(f"{path.resolve()}{WRITE_AHEAD_LOG}")
+        yield _log_of(path)
     if is_vector:
         alike = path.parent.glob(f"{glob.escape(path.stem)}.*")
         yield from (file for file in alike if file.suffix.lower() in _SHAPEFILE_PARTS)

@@ -1,6 +1,7 @@
 """A sweep's table of zones, and the files that it watches."""
 
 import re
+import shutil
 import sqlite3
 import tracemalloc
 from contextlib import closing
@@ -69,16 +70,34 @@ def test_rows_of_many_zones_are_not_held_at_once(study, monkeypatch):
     assert count == 2001 * 8 and len(page) == 8 + 199 and peak < 30 * count
 
 
-def test_an_edit_in_a_geopackages_log_is_seen(study):
-    with closing(sqlite3.connect(study.parent / "belt.gpkg")) as gis:
-        gis.executescript("PRAGMA journal_mode = WAL; CREATE TABLE belt (id)")
+@pytest.fixture
+def gis(study):
+    """A connection that holds belt.gpkg open, and saves its edits to the log."""
+    pyogrio, shapely = map(pytest.importorskip, ("pyogrio", "shapely"))
+    path, shapes = study.parent / "belt.gpkg", shapely.to_wkb([shapely.box(0, 0, 1, 1)] * 2)
+    pyogrio.raw.write(str(path), shapes, [], [], crs="EPSG:32633", geometry_type="Polygon")
+    with closing(sqlite3.connect(path)) as connection:
+        connection.execute("PRAGMA journal_mode = WAL")
+        yield connection
+
+
+def test_an_edit_in_a_geopackages_log_is_seen(study, gis):
     plan = plan_sweep(study, {"exclude.belt": "belt.gpkg"})
-    closed = SweepInputs(plan)
-    with closing(sqlite3.connect(study.parent / "belt.gpkg")) as gis:
-        gis.execute("SELECT * FROM belt").fetchall()
-        closed.check_unchanged()
-        assert SweepInputs(plan).digest == closed.digest
-        gis.executescript("INSERT INTO belt VALUES (1)")
-        assert SweepInputs(plan).digest != closed.digest
-        with pytest.raises(InputError, match=r"belt\.gpkg-wal changed"):
-            closed.check_unchanged()
+    before = SweepInputs(plan)
+    gis.execute("SELECT * FROM belt").fetchall()
+    before.check_unchanged()
+    gis.executescript("DELETE FROM belt WHERE fid = 2")
+    with pytest.raises(InputError, match=r"belt\.gpkg-wal changed"):
+        before.check_unchanged()
+    assert SweepInputs(plan).digest != before.digest
+
+
+def test_a_log_copied_with_its_geopackage_is_no_change(study, gis):
+    gis.executescript("DELETE FROM belt WHERE fid = 2")
+    for ending in "", "-wal":
+        shutil.copy(study.parent / f"belt.gpkg{ending}", study.parent / f"copy.gpkg{ending}")
+    plan = plan_sweep(study, {"exclude.belt": "copy.gpkg"})
+    inputs = SweepInputs(plan)
+    assert len(pytest.importorskip("pyogrio").raw.read(study.parent / "copy.gpkg")[2]) == 1
+    inputs.check_unchanged()
+    assert SweepInputs(plan).digest == inputs.digest
