@@ -3,6 +3,7 @@ import json
 import numpy as np
 import pytest
 from scipy import ndimage
+from sklearn.neighbors import KNeighborsClassifier
 
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.growth.sleuth.model import Sleuth
@@ -127,9 +128,10 @@ def test_the_calibration_is_not_guided_by_its_own_growth(tmp_path):
     save_tiff(tmp_path / "park.tif", PARK)
     save_tiff(tmp_path / "noise.tif", random.random(ROW.shape))
     more = 'search = "grid"\nranges = { diffusion = [1, 1, 1], breed = [1, 1, 1] }\n'
-    more += '[drivers]\nnoise = "noise.tif"\n[model]\nkind = "forest"\n'
+    more += '[drivers]\nnoise = "noise.tif"\n'
     (tmp_path / "study.toml").write_text(STUDY + more)
-    result = make_forecast(Landscape(load_study(tmp_path / "study.toml")))
+    study = load_study(tmp_path / "study.toml")
+    result = make_forecast(Landscape(study, estimator=KNeighborsClassifier(1)))
     by_chance = 0.15 / (2 - 0.15)
     assert result.sleuth["calibration"]["leaders"][0]["scores"]["growth_fit"] < 2 * by_chance
 
