@@ -36,5 +36,7 @@ def valid_choices(given: object, valid: Iterable[object], limit: int = 40) -> st
 def nearest_choice(given: object, valid: Iterable[str]) -> str:
     """A sentence, after a space, that suggests the choice close to `given`. Empty if none is."""
     by_lower = {name.casefold(): name for name in valid}
-    close = difflib.get_close_matches(str(given).casefold(), by_lower, n=1, cutoff=0.7)
+    word = str(given).casefold()
+    cutoff = 0.66 if len(word) < 5 else 0.75  # One wrong letter weighs more in a short word.
+    close = difflib.get_close_matches(word, by_lower, n=1, cutoff=cutoff)
     return f' Did you mean "{by_lower[close[0]]}"?' if close and isinstance(given, str) else ""

@@ -3,7 +3,6 @@
 import numpy as np
 
 from gsvm_gpu.backends import Array, to_host
-from gsvm_gpu.validation.roc import auc
 
 LEAK_SEPARATION = 0.75
 MIN_GAINS = 20
@@ -41,10 +40,12 @@ def _binned(values: np.ndarray, guide: np.ndarray, count: int) -> np.ndarray:
 
 
 def _banded_auc(scores: np.ndarray, grew: np.ndarray, bands: np.ndarray) -> float | None:
-    wins = compared = 0.0
-    for band in np.unique(bands[grew]):
-        inside = bands == band
-        if (area := auc(scores=scores[inside], truth=grew[inside])) is not None:
-            gains = int(np.count_nonzero(grew[inside]))
-            wins, compared = wins + gains * area, compared + gains
+    """All bands at once: levels are numbered by band and then by score. Ties count half."""
+    ranks = np.unique(scores, return_inverse=True)[1]
+    keys, level = np.unique(bands * len(ranks) + ranks, return_inverse=True)
+    band, gains, others = keys // len(ranks), np.bincount(level, grew), np.bincount(level, ~grew)
+    in_band = np.bincount(band, others)
+    beaten = others.cumsum() - others / 2 - (in_band.cumsum() - in_band)[band]
+    wins = gains @ (beaten / np.maximum(in_band, 1)[band])
+    compared = gains[in_band[band] > 0].sum()
     return float(wins / compared) if compared else None

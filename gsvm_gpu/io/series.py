@@ -16,7 +16,8 @@ _ZONES = ("zone", "district", "region")
 _UN_TOTALS = ("PopTotal", "TPopulation1July", "Total Population, as of 1 July (thousands)")
 _UN_THOUSANDS = re.compile(r"Pop(Total|Male|Female)|TPopulation\w+")
 _DESCRIPTIONS = re.compile(r"unit( of measure)?|(indicator|series) ?(name)?|variable|measure")
-_EUROSTAT_UNITS = {"per": PEOPLE, "ths": "thousand", "ths_per": "thousand people", "pc": "%"}
+_EUROSTAT_UNITS = {"per": PEOPLE, "nr": PEOPLE, "ths": "thousand people", "pc": "%"}
+_EUROSTAT_UNITS["ths_per"] = _EUROSTAT_UNITS["ths"]
 _YEAR_IN_TITLE = re.compile(r"(.*?)(?<!\d)((?:19|2[0-3])\d\d)(?:\.0| \[YR\d{4}\])?(?!\d)(\D*)")
 
 
@@ -65,7 +66,7 @@ def _is_wide(header: list[str]) -> bool:
     if any(match_key(title) in _YEARS for title in header):
         groups = {"": groups.get("", {})}
     # Two bare numbers are more likely a year and its value, in a table that lacks a header.
-    return filled(header) > 2 and any(len(set(years.values())) > 1 for years in groups.values())
+    return len(header) > 2 and any(len(set(years.values())) > 1 for years in groups.values())
 
 
 def _is_header(row: list[str]) -> bool:
@@ -119,12 +120,13 @@ def _series(table: Table, spec: DemandSpec) -> Series:
         usual = None if spec.column else table.find("OBS_VALUE", "value", *_UN_TOTALS)
         taken = when, where, *map(table.find, spec.rows or ())
         column = table.value_column(spec.column, taken) if usual is None else usual
-    heading, written = _meaning(table, column)
+    heading, written = _meaning(table, column, is_picked=bool(spec.rows))
     meaning = stated_meaning(spec, written)
     if meaning.unit == UNCLEAR:
         raise InputError(
-            f"{table.name}: the numbers are headed {heading!r}, which names no unit of land or "
-            'people. Give one, as in demand = { table = "...", unit = "ha" }.'
+            f"{table.name}: the heading {heading!r} names no unit of land or people. Write "
+            'demand = { table = "...", unit = "ha" }, with "cells" or another unit, or for people '
+            'demand = { population = "..." }.'
         )
     if meaning.unit == PEOPLE:  # Agencies list years for which they have no count.
         table = replace(table, rows=[each for each in rows if not is_blank(each[1][column])])
@@ -143,20 +145,25 @@ def _is_sum(row: list[str], columns: list[int]) -> bool:
     return is_total(row) and any(not row[at] or is_total([row[at]]) for at in columns)
 
 
-def _meaning(table: Table, column: int) -> tuple[str, Meaning]:
+def _meaning(table: Table, column: int, *, is_picked: bool) -> tuple[str, Meaning]:
     """The words that describe a column, in its title and in columns of units, and their meaning."""
     title = table.header[column]
     words = [] if match_key(title) in ("obs_value", "value", "y", "x", "yr") else [title]
     for at, name in enumerate(table.header):
         if at != column and _DESCRIPTIONS.fullmatch(match_key(name)):
-            cells = {row[at] for _, row in table.rows}
-            words += [
-                _EUROSTAT_UNITS.get(each.casefold(), each) for each in cells if len(cells) < 2
-            ]
+            cells = dict.fromkeys(row[at] for _, row in table.rows if row[at])
+            spelled = [_EUROSTAT_UNITS.get(cell.casefold(), cell) for cell in cells]
+            if len({meaning_of([each]) for each in spelled}) > 1:
+                raise InputError(
+                    f"{table.name} mixes measures in the column {name}: {list_codes(cells)}. Pick "
+                    f'one with rows = {{ "{name}" = "{next(iter(cells))}" }}.'
+                )
+            words += spelled[:1]
     meaning = meaning_of(words, table.titles)
     if _UN_THOUSANDS.fullmatch(title) and table.find("LocID", "Location", "Variant") is not None:
         meaning = meaning._replace(factor=1e3)
-    if title == "OBS_VALUE" and not meaning.unit:  # An agency's figures are never cells.
+    is_published = is_picked or table.find("OBS_VALUE", "unit") is not None
+    if is_published and not meaning.unit:  # Agencies never count cells.
         meaning = meaning._replace(unit=UNCLEAR)
     return " ".join(filter(None, words)) or title, meaning
 

@@ -57,7 +57,9 @@ def read_sheet(path: Path, name: str) -> Sheet:
         suffix = path.suffix.lower()
         file: Any
         if suffix in _WORKBOOKS:
-            cells = stack.enter_context(_workbook(path)).get_sheet_by_name(name).to_python(False)
+            book = stack.enter_context(_workbook(path))
+            sheet = book.get_sheet_by_name(name, load_merged_cells=False)
+            cells = sheet.to_python(skip_empty_area=False)
             return Sheet(_with_content(enumerate((map(_as_text, row) for row in cells), 1)), "\t")
         if suffix == ".zip":
             file = stack.enter_context(zipfile.ZipFile(path)).open(name)
@@ -88,7 +90,7 @@ def _explained(path: Path) -> Iterator[None]:
         yield
     except UnicodeDecodeError as error:
         raise InputError(f'{path} is not UTF-8 text. Save it as "CSV UTF-8".') from error
-    except (csv.Error, zipfile.BadZipFile, zlib.error, EOFError, OSError) as error:
+    except (csv.Error, zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError) as error:
         raise InputError(f"Cannot read the table {path}: {error}.") from error
 
 

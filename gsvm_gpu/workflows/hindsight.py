@@ -13,7 +13,7 @@ from gsvm_gpu.grids.land import LandState, change_between, count_cells
 from gsvm_gpu.io.companions import data_files
 from gsvm_gpu.io.study import LayerSpec, Study
 from gsvm_gpu.io.study.layers import layers_in
-from gsvm_gpu.pipeline.scene import driver_of_each_column
+from gsvm_gpu.pipeline.scene import Scene, driver_of_each_column
 from gsvm_gpu.pipeline.settings import DISTANCE_TO_URBAN
 from gsvm_gpu.workflows.landscape import Landscape
 from gsvm_gpu.workflows.landscape.drivers import all_drivers
@@ -51,16 +51,17 @@ def _reads(layer: LayerSpec, land_map: LayerSpec) -> bool:
     return layer.path == land_map.path or filecmp.cmp(layer.path, land_map.path, shallow=False)
 
 
-def separations(land: Landscape, start: int, end: int) -> dict[str, float | None]:
-    """The `separation` of the period's growth by each column that is read from a file."""
-    stack, specs = land.drivers(start), all_drivers(land.study)
+def separations(land: Landscape, scene: Scene, end: int) -> dict[str, float | None]:
+    """The `separation` of the growth up to `end` by each column that is read from a file."""
+    stack, specs = scene.drivers, all_drivers(land.study)
     names = [
         name
         for name, driver in zip(stack.names, driver_of_each_column(stack), strict=True)
         if driver in specs and specs[driver].of not in ("urban", "land")
     ]
-    states = land.state(start), land.state(end)
-    return land.store.call(_separations, stack, names, *states) if names else {}
+    return (
+        land.store.call(_separations, stack, names, scene.state, land.state(end)) if names else {}
+    )
 
 
 def _separations(

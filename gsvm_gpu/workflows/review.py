@@ -15,6 +15,7 @@ from gsvm_gpu.grids.land import WRONG_CLASS, LandState, change_between, count_ce
 from gsvm_gpu.grids.layer import strips
 from gsvm_gpu.pipeline.forecast import check_models
 from gsvm_gpu.pipeline.model import FittedModels
+from gsvm_gpu.pipeline.scene import scene_at
 from gsvm_gpu.pipeline.simulation import count_by_zone, open_cells
 from gsvm_gpu.pipeline.sleuth import check_sleuth
 from gsvm_gpu.pipeline.training import no_growth
@@ -177,17 +178,17 @@ def _demand(land: Landscape, found: Findings) -> Iterator[str]:
 
 def _drivers(land: Landscape, found: Findings, *, is_fitted: bool) -> Iterator[str]:
     periods = [land.settings.calibration_period] * is_fitted + [land.settings.period]
-    for start, end in periods:
-        land.drivers(start)
+    scenes = [scene_at(land, start, urban_density=False) for start, _ in periods]
+    for (start, end), scene in zip(periods, scenes, strict=True):
         if end in land.years:
-            scores = found.separations[start, end] = separations(land, start, end)
+            scores = found.separations[start, end] = separations(land, scene, end)
             for name in found.suspects((start, end)):
                 yield (
                     f"The driver {name} may give the answer away: alone it tells the growth of "
                     f"{start}-{end} from land as near the city (AUC {scores[name]:.2f}). If it "
                     f"was made from data later than {start}, remove it."
                 )
-    stack, state = land.drivers(periods[0][0]), land.state(periods[0][0])
+    stack, state = scenes[0].drivers, scenes[0].state
     if names := [name for name in land.study.drivers if name in stack.names]:
         for name, value in land.store.call(_constants, stack, names, state).items():
             yield f"The driver {name} is {value:g} on all open land, so says nothing."

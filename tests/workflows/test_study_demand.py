@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gsvm_gpu.errors import InputError
-from gsvm_gpu.grids.demand import spread
+from gsvm_gpu.grids.demand import apportion_within, spread
 from tests.study_files import RADII, SHAPE, land, landscape, save_raster
 
 URBAN = {year: int(np.sum(land(year) == 1)) for year in RADII}
@@ -33,6 +33,19 @@ def test_a_total_is_spread_evenly_and_whole(total, years):
         ('"t.csv"', "year,urban\n2018,980\n2022,1020\n2026,1140\n"),
         ('{ table = "t.csv", cumulative = false }', "year,cells\n2022,20\n2024,60\n"),
         ('{ table = "t.csv", unit = "ha" }', "year;ha\n2022;1,8\n2024;7,2\n"),
+        ('"t.csv"', "year,area_ha\n2022,1.8\n2024,7.2\n"),
+        ('"t.csv"', "Demand (m²)\nyear,area\n2022,18000\n2024,72000\n"),
+        ('"t.csv"', "year,cells per year\n2022,10\n2024,30\n"),
+        ('"t.csv"', "year,annual_ha\n2020,5\n2021,0.9\n2022,0.9\n2023,2.7\n2024,2.7\n"),
+        ('"t.csv"', "region,2022,2024\nWhole town,20,80\n"),
+        (
+            '{ population = "t.csv", people_per_hectare = 100 }',
+            "year,population (thousands)\n2020,7.125\n2022,7.305\n2024,7.845\n",
+        ),
+        (
+            '{ population = "t.csv", people_per_hectare = 100, unit = "thousands" }',
+            "year,n\n2020,7\n2022,7.18\n2024,7.72\n",
+        ),
         ("{ population = { 2020 = 0, 2022 = 18, 2024 = 72 }, people_per_hectare = 10 }", ""),
     ],
 )
@@ -56,7 +69,52 @@ def test_new_people_take_land_as_past_ones_did_and_a_recovery_takes_none(tmp_pat
     people = {year: 1000 + 5 * cells for year, cells in URBAN.items()}
     people |= {2021 + n: people[2020] + more for n, more in enumerate([50, 0, 50, 150])}
     table = "year,people\n" + "".join(f"{year},{count}\n" for year, count in people.items())
-    assert demand(tmp_path, '{ population = "t.csv" }', table).yearly.tolist() == [10, 0, 0, 20]
+    for setting in '{ population = "t.csv" }', '"t.csv"':
+        assert demand(tmp_path, setting, table).yearly.tolist() == [10, 0, 0, 20]
+
+
+def test_a_zone_with_no_people_yet_takes_the_rate_of_the_rest(tmp_path):
+    table = "zone,year,people\n4,2000,0\n4,2020,0\n4,2024,40\n"
+    table += "".join(f"7,{year},{5 * cells}\n" for year, cells in URBAN.items())
+    table += f"7,2024,{5 * URBAN[2020]}\n"
+    found = demand(tmp_path, '{ population = "t.csv" }', table, ZONES)
+    assert found.by_zone.tolist() == [[2] * 4, [0] * 4]
+
+
+@pytest.mark.parametrize(
+    ("setting", "table", "message"),
+    [
+        ('"t.csv"', "year,cells\n2021,50\n2022,55\n2023,61\n2024,66\n", "cumulative = false"),
+        ('"t.csv"', "year,cells\n2020,45\n2022,55\n2024,66\n", "cumulative = false"),
+        ('"t.csv"', "year,added\n2022,20\n2024,40\n", "cumulative = false"),
+        ('"t.csv"', "year,urban\n2022,820\n2024,850\n", "add a row for 2020"),
+        ('"t.csv"', "year,area\n2024,5\n", "'area' names no unit"),
+        ('"t.csv"', "year,new residents\n2020,5\n2024,9\n", "whole population"),
+        (
+            '{ population = "t.csv", people_per_hectare = 99 }',
+            "year,n\n2020,7\n2024,8",
+            "thousands",
+        ),
+    ],
+)
+def test_tables_with_two_readings_are_refused(tmp_path, setting, table, message):
+    with pytest.raises(InputError, match=message):
+        demand(tmp_path, setting, table)
+
+
+def test_cumulative_settles_rows_that_rise_slowly(tmp_path):
+    setting = "{ table = { 2021 = 50, 2022 = 55, 2024 = 67 }, cumulative = %s }"
+    assert demand(tmp_path, setting % "true").yearly.tolist() == [50, 5, 6, 6]
+    assert demand(tmp_path, setting % "false").total == 172
+
+
+def test_shares_keep_within_their_limits_while_any_has_room():
+    rng = np.random.default_rng(0)
+    for total in range(200):
+        weights, limits = rng.integers(0, 9, (2, 5)) * [[1], [7]] + [[1, 0, 0, 0, 0]]
+        shares = apportion_within(total, weights, limits)
+        assert shares.sum() == total
+        assert (shares <= limits).all() if total <= limits.sum() else (shares >= limits).all()
 
 
 def test_demand_by_zone(tmp_path):

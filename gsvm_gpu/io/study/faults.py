@@ -1,12 +1,15 @@
 """Turning pydantic's errors into sentences about the study file."""
 
-import difflib
 import json
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any, get_args
 
 from pydantic import BaseModel, ValidationError
 
+from gsvm_gpu.errors import nearest_choice, valid_choices
+
+_MAX_SHOWN = 400
 _PLAIN = {
     "model_type": "expected a table",
     "dict_type": "expected a table",
@@ -15,12 +18,22 @@ _PLAIN = {
     "int_parsing": "expected a whole number",
     "int_from_float": "expected a whole number",
     "int_type": "expected a whole number",
+    "float_parsing": "expected a number",
+    "float_type": "expected a number",
+    "finite_number": "expected a finite number",
+    "bool_parsing": "expected true or false",
+    "bool_type": "expected true or false",
+    "string_type": "expected text in quotes",
+    "literal_error": "expected {expected}",
+    "too_short": "expected {min_length} or more entries",
+    "too_long": "expected at most {max_length} entries",
 }
 
 
 def describe_faults(error: ValidationError, given: dict, schema: type[BaseModel]) -> list[str]:
     """One sentence for each key of `given` that is at fault."""
     sentences: dict[str, str] = {}
+    guesses: dict[str, str] = {}
     for fault in error.errors():
         place, kind = fault["loc"], fault["type"]
         key = _key(place, given)
@@ -31,7 +44,10 @@ def describe_faults(error: ValidationError, given: dict, schema: type[BaseModel]
         elif kind == "missing":
             sentences[f"{key}.{place[-1]}".lstrip(".")] = "missing; add it"
         else:
-            expected = _PLAIN.get(kind) or _reworded(fault["msg"])
+            expected = _PLAIN.get(kind, "").format_map(fault.get("ctx", {}))
+            expected = expected or _reworded(fault["msg"])
+            if kind == "literal_error":
+                guesses[key] = nearest_choice(fault["input"], re.findall("'(.*?)'", expected))
             if kind == "too_short" and fault["input"]:
                 continue  # Its items failed, and have sentences of their own.
             if key in sentences:
@@ -40,7 +56,10 @@ def describe_faults(error: ValidationError, given: dict, schema: type[BaseModel]
                 sentences[key] = expected
             else:
                 sentences[key] = f"found {_show(fault['input'])}; {expected}"
-    return [f"{key}: {text}{'' if text[-1] in '.?' else '.'}" for key, text in sentences.items()]
+    return [
+        f"{key}: {text}{'' if text[-1] in '.?' else '.'}{guesses.get(key, '')}"
+        for key, text in sentences.items()
+    ]
 
 
 def _reworded(message: str) -> str:
@@ -50,8 +69,11 @@ def _reworded(message: str) -> str:
 
 
 def _show(value: Any) -> str:
-    text = json.dumps(value, default=str, ensure_ascii=False)
-    return text if len(text) <= 80 else text[:77] + "..."
+    """As TOML spells it."""
+    text = (
+        repr(value) if type(value) is float else json.dumps(value, default=str, ensure_ascii=False)
+    )
+    return text if len(text) <= _MAX_SHOWN else text[:_MAX_SHOWN] + "..."
 
 
 def _key(place: Sequence[str | int], given: Any) -> str:
@@ -72,14 +94,14 @@ def _unknown_key(place: Sequence[str | int], schema: type[BaseModel]) -> str:
         tables = [table for field in fields for table in _tables(field.annotation)] or tables
     valid = [name for table in tables for name in table.model_fields]
     name = str(place[-1]).lower()
-    if not difflib.get_close_matches(name, valid, n=1, cutoff=0.8):
+    if not nearest_choice(name, valid):
         for home, field in schema.model_fields.items():
             if name in getattr(field.annotation, "model_fields", ()):
                 return f"unknown key; it belongs under [{home}]"
     if not valid:
         return "unknown key; this table takes none"
-    nearest = difflib.get_close_matches(name, valid, n=1, cutoff=0)[0]
-    return f'unknown key; did you mean "{nearest}"? Valid here: {", ".join(dict.fromkeys(valid))}'
+    choices = valid_choices(name, valid)
+    return f"unknown key; {choices[0].lower()}{choices[1:]}"
 
 
 def _tables(annotation: Any) -> Iterator[type[BaseModel]]:

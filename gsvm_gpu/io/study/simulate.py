@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Discriminator, Field, Tag, model_validator
+from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, model_validator
 
 from gsvm_gpu.io.sheets import SUFFIXES
 from gsvm_gpu.io.study.layers import Codes, InputPath, Year
@@ -46,7 +46,7 @@ class DemandSpec(Section):
     @model_validator(mode="before")
     @classmethod
     def _from_shorthand(cls, given: Any) -> Any:
-        by_year = isinstance(given, dict) and given and all(str(key).isdigit() for key in given)
+        by_year = isinstance(given, dict) and given and all(str(key)[:1].isdigit() for key in given)
         return {"table": given} if by_year or isinstance(given, str) else given
 
     @model_validator(mode="after")
@@ -68,6 +68,15 @@ class DemandSpec(Section):
         return self
 
 
+def _is_no_file(given: Any) -> Any:
+    if isinstance(given, str) and not given.strip().isalpha():
+        raise ValueError(
+            'expected a whole number, "observed", "trend", or a file ending in '
+            + ", ".join(SUFFIXES)
+        )
+    return given
+
+
 def _kind_of_demand(given: Any) -> str:
     if isinstance(given, str) and not given.isdigit():
         return "a table" if given.lower().endswith(SUFFIXES) else "a rule"
@@ -76,7 +85,7 @@ def _kind_of_demand(given: Any) -> str:
 
 DemandSetting = Annotated[
     Annotated[Whole, Field(ge=0, le=10**15), Tag("a number")]
-    | Annotated[Literal["observed", "trend"], Tag("a rule")]
+    | Annotated[Literal["observed", "trend"], BeforeValidator(_is_no_file), Tag("a rule")]
     | Annotated[DemandSpec, Tag("a table")],
     Discriminator(_kind_of_demand),
 ]
