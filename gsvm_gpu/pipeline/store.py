@@ -50,6 +50,9 @@ def _pieces(value: Any) -> Iterator[str]:
         yield _identities[id(value)]
     elif _is_small_array(value):
         yield f"{value.dtype}{value.shape}{hashlib.sha256(value.tobytes()).hexdigest()}"
+    elif isinstance(value, BaseModel):
+        name = fingerprint([type(value).__qualname__, *value, sorted(value.model_fields_set)])
+        yield _identify(value, name) if value.model_config.get("frozen") else name
     elif (members := _members(value)) is not None:
         yield f"{type(value).__qualname__}[{len(members)}]"
         for member in members:
@@ -68,8 +71,6 @@ def _members(value: Any) -> list[Any] | None:
         return list(value)
     if isinstance(value, Mapping):
         return list(value.items())
-    if isinstance(value, BaseModel):
-        return [*value, sorted(value.model_fields_set)]
     if is_dataclass(value) and not isinstance(value, type):
         return [getattr(value, field.name) for field in fields(value)]
     return None
