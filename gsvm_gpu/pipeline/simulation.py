@@ -67,8 +67,8 @@ class Forecast:
         step = to_host(self.new.steps).astype(np.int64)
         zone = to_host(zones.index.reshape(-1)[self.new.cells]) if zones else np.zeros_like(step)
         rows = 1 + len(zones.names if zones else ())
-        counts = np.bincount(zone.astype(np.int64) * steps + step, minlength=rows * steps)
-        counts = counts.reshape(rows, steps)
+        slots = zone.astype(np.int64) * steps + step
+        counts = np.bincount(slots, minlength=rows * steps).reshape(rows, steps)
         counts[0] = counts.sum(axis=0)
         return counts.cumsum(axis=1)
 

@@ -111,7 +111,7 @@ def _training_set(period: PastPeriod, wanted: int, spacing: float, seed: int) ->
     with stage("Drawing samples"):
         _check_change(period, change)
         samples, area = draw_samples(change, drivers, period.scene.grid, wanted, spacing, seed)
-        _check_samples(samples, wanted, spacing)
+        _check_samples(samples, wanted, spacing, list(drivers.filled))
     low, span = samples.values.min(axis=0), np.ptp(samples.values, axis=0)
     columns = Columns(drivers.names, driver_of_each_column(drivers), low, span)
     return _TrainingSet(columns, samples, area)
@@ -138,12 +138,12 @@ def _check_change(period: PastPeriod, change: Change) -> None:
         )
 
 
-def _check_samples(samples: Samples, wanted: int, spacing: float) -> None:
+def _check_samples(samples: Samples, wanted: int, spacing: float, with_gaps: list[str]) -> None:
     grew, stayed = count_cells(samples.grew), count_cells(~samples.grew)
     if not grew or not stayed:
         raise InputError(
             f"Every cell that {'stayed open' if grew else 'grew'} lies in a gap of some driver, "
-            "so none can be sampled. `gsvm check` shows each driver's gaps."
+            f"so none can be sampled. Check the nodata of {', '.join(with_gaps)}."
         )
     if min(grew, stayed) < wanted:
         cause = f"A spacing of {spacing:g} m allows" if spacing else "The maps give"

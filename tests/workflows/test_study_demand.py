@@ -86,6 +86,7 @@ def test_a_zone_with_no_people_yet_takes_the_rate_of_the_rest(tmp_path):
     [
         ('"t.csv"', "year,cells\n2021,50\n2022,55\n2023,61\n2024,66\n", "cumulative = false"),
         ('"t.csv"', "year,cells\n2020,45\n2022,55\n2024,66\n", "cumulative = false"),
+        ("{ 2021 = 30, 2022 = 30, 2023 = 50, 2024 = 50 }", "", "cumulative = false"),
         ('"t.csv"', "year,added\n2022,20\n2024,40\n", "cumulative = false"),
         ('"t.csv"', "year,urban\n2022,820\n2024,850\n", "add a row for 2020"),
         ('"t.csv"', "year,area\n2024,5\n", "'area' names no unit"),

@@ -206,24 +206,19 @@ class DemandResolver:
         return rows
 
     def _refuse_if_steps(self, series: Series, each: list[ByYear], scale: float) -> None:
-        """Refuse rows that may as well be what each step adds as running totals.
-
-        Read as running totals, such rows would put most growth before the first of them.
-        """
+        """Refuse rows that may as well be what each step adds as running totals."""
         urban, doubtful = self._count(self.region.state(self.start).urban), []
         for table, built in zip(each, urban, strict=True):
             years = sorted(table)
             area = scale * np.array([table[year] for year in years])
             if len(years) < 2 or not area[0] or (np.diff(area) < 0).any():
                 continue
-            is_total = years[0] <= self.start and np.interp(self.start, years, area) > built / 2
-            first = area[0] / (
-                years[0] - self.start if years[0] > self.start else np.diff(years)[0]
-            )
-            later = (np.diff(area) / np.diff(years)).max()
-            is_front_loaded = first >= later * (2 if len(years) > 2 else 3) and not is_total
-            may_be_steps = series.meaning.is_step or is_front_loaded or not later
-            doubtful.append((is_total if series.meaning.is_per_year else may_be_steps, table))
+            is_all_urban = years[0] <= self.start and np.interp(self.start, years, area) > built / 2
+            if series.meaning.is_per_year:
+                doubtful.append((is_all_urban, table))
+            else:
+                is_odd = not is_all_urban and _is_front_loaded(years, area, self.start)
+                doubtful.append((is_odd or series.meaning.is_step or not np.ptp(area), table))
         tables = [table for is_doubtful, table in doubtful if is_doubtful]
         if 2 * len(tables) > len(doubtful):
             rows = [f"{value:.15g} in {year}" for year, value in sorted(tables[0].items())[:3]]
@@ -302,6 +297,13 @@ class DemandResolver:
         rates, overall = np.zeros(len(each)), rate(counts.sum(axis=0), cells.sum(axis=0))
         rates[listed] = [rate(*own) or overall for own in zip(counts, cells, strict=True)]
         return rates
+
+
+def _is_front_loaded(years: list[int], totals: np.ndarray, start: int) -> bool:
+    """Whether growth would be far faster up to the first of these running totals than after it."""
+    first = totals[0] / (years[0] - start if years[0] > start else years[1] - years[0])
+    later = np.diff(totals) / np.diff(years)
+    return bool(first >= 3 * later.mean() or (len(later) > 1 and first >= 2 * later.max()))
 
 
 def _interpolated(series: ByYear, years: list[int]) -> np.ndarray:
