@@ -6,13 +6,15 @@ from itertools import pairwise
 
 import numpy as np
 
-from gsvm_gpu.backends import Array, to_host
+from gsvm_gpu.backends import Array, Backend, to_host
 from gsvm_gpu.drivers.leaks import LEAK_SEPARATION
 from gsvm_gpu.drivers.stack import DriverStack
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.grids.demand import Demand
+from gsvm_gpu.grids.grid import Grid
 from gsvm_gpu.grids.land import WRONG_CLASS, LandState, change_between, count_cells
 from gsvm_gpu.grids.layer import strips
+from gsvm_gpu.io.study import LayerSpec
 from gsvm_gpu.pipeline.forecast import check_models
 from gsvm_gpu.pipeline.model import FittedModels
 from gsvm_gpu.pipeline.scene import scene_at
@@ -22,6 +24,7 @@ from gsvm_gpu.pipeline.training import no_growth
 from gsvm_gpu.progress import note, stage
 from gsvm_gpu.workflows.hindsight import layers_from_later_maps, sample_cells, separations
 from gsvm_gpu.workflows.landscape import Landscape
+from gsvm_gpu.workflows.landscape.surfaces import read_heights
 
 _MUCH_EXCLUDED = 0.1
 _MUCH_LOST = 0.25
@@ -89,9 +92,16 @@ def examine(land: Landscape, loaded: FittedModels | None = None) -> Findings:
             check_models(land, loaded)
             found.warnings += _drivers(land, found, is_fitted=not (loaded and loaded.transition))
         roads = land.study.roads
+        if roads and roads.grow and roads.elevation:
+            land.store.call(_check_heights, roads.elevation, land.grid, land.backend)
         if roads and roads.grow and not any(vars(land.road_network.rates()).values()):
             found.warnings.append("Roads are set to grow, but all their rates are 0.")
     return found
+
+
+def _check_heights(spec: LayerSpec, grid: Grid, backend: Backend) -> None:
+    """Roads read their elevation only when they grow, after the fit."""
+    read_heights(spec, grid, backend)
 
 
 def _hindsight(land: Landscape, loaded: FittedModels | None) -> Iterator[str]:

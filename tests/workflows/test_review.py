@@ -104,6 +104,14 @@ def test_a_full_zone_is_not_said_to_be_all_the_land(tmp_path, demand, placed, sa
     assert [said in each and "ran out" not in each for each in shortfalls] == [True] * bool(said)
 
 
+def test_check_refuses_an_elevation_that_growing_roads_would(tmp_path):
+    save_raster(tmp_path / "road.tif", ROWS == 5)
+    save_raster(tmp_path / "dem.tif", np.full(SHAPE, np.nan))
+    more = '[roads]\nmaps.2000 = "road.tif"\ngrow = true\nrates.extend = 50\nelevation = "dem.tif"'
+    with pytest.raises(InputError, match=r"dem.tif has no data"):
+        check(write_study(tmp_path, more))
+
+
 def test_separation_in_one_band_is_the_plain_auc():
     rng = np.random.default_rng(1)
     grew = rng.random(400) < 0.3
