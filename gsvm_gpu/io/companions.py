@@ -15,7 +15,7 @@ WRITE_AHEAD_LOG = "-wal"
 """While a GIS has a GeoPackage open, saved edits wait in a file with this ending."""
 
 
-def data_files(studies: Iterable[Study]) -> list[Path]:
+def data_files(studies: Iterable[Study | LayerSpec]) -> list[Path]:
     files, layers = set[Path](), dict[Path, LayerSpec]()
     for study in studies:
         files.update(paths_in(study))

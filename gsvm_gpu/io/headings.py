@@ -5,36 +5,40 @@ import unicodedata
 from collections.abc import Sequence
 from typing import NamedTuple
 
-PEOPLE, UNCLEAR = "people", "unclear"
-_RATIO = r"%|percent\w*|pct|share|density|(per|/) (ha|hectare|km ?2|capita|person|1 ?000)"
+PEOPLE, RATIO, UNCLEAR = "people", "ratio", "unclear"
 # The first that matches wins, so "people per hectare" is no area, and "area (ha)" is clear.
 _UNITS = (
-    (UNCLEAR, _RATIO),
+    (RATIO, r"%|per ?cent\w*|pct|share|density|(per|/) (ha|hectare|km ?2|capita|person|1 ?000)"),
     ("km2", r"(area)?km ?2|sq ?kms?|km ?sq|square kilomet\w+"),
     ("mi2", r"mi ?2|sq ?mi(les?)?|square miles?"),
     ("m2", r"(area)?m ?2|sq ?m|square met\w+"),
-    ("ha", r"(area)?ha|he[ck]t[aá]r\w*"),
-    ("acres", r"acres?|acreage"),
+    ("ha", r"(area)?ha|he[ck]t([aá]r\w*)?|hm ?2"),
+    ("acres", r"acres?|acreage|area ac"),
     ("cells", r"n?cells?|pixels?|px"),
-    (PEOPLE, r"t?pop(ulation)?(\d\w*)?|people|persons?|residents|(in)?habitant\w*|einwohner\w*"),
-    (PEOPLE, r"poblaci[oó]n|popula[cç][aã]o|popolazione|bevölkerung"),
-    (UNCLEAR, r"area|km|ft ?2|sq ?ft|households|dwellings|homes|houses|jobs"),
+    (PEOPLE, r"\w*pop(ulation)?(tot\w*|\d\w*)?|people|persons?|residents|(in)?habitant\w*"),
+    (PEOPLE, r"poblaci[oó]n|popula[cç][aã]o|popolazione|bevölkerung|einwohner\w*"),
+    (UNCLEAR, r"[aá]rea|surface|superf[ií]cie|\w*fläche|km|ft ?2|sq ?ft"),
+    (UNCLEAR, r"households|dwellings|homes|houses|housing units|jobs"),
 )
 _FACTORS = ((1e6, r"millions?|mio|mn"), (1e3, r"thousands?|ths|1?000s?"))
-_A_YEAR = r"annual\w*|yearly|(per|each|a|/) (year|yr|annum)"
+_A_YEAR = r"annual\w*|yearly|(per|each|a|/) (year|yr|annum)|/ a|ha yr"
 _STEP = r"add(ed|itions?|itional)|increments?|incremental"
+_MORE_PEOPLE = r"new \w+|pop\w* (growth|change|increase)|(growth|change|increase) (in|of)"
+_NEW_LAND = r"new|growth|demand|expansion|gain|change|increase"
 _RUNNING = r"cum|cumul\w+|running|since"
 _ASIDE = re.compile(r"[(\[](.*?)[)\]]|\bin (\w+(?: \w+)?)$|^unit\b(.*)", re.IGNORECASE)
 
 
 class Meaning(NamedTuple):
     unit: str | None = None
-    """A unit of land, `PEOPLE`, `UNCLEAR` for anything else, or None if no word says."""
+    """A unit of land, `PEOPLE`, `RATIO`, `UNCLEAR` for anything else, or None if no word says."""
     factor: float | None = None
     """1,000 for thousands."""
     is_per_year: bool = False
     is_step: bool = False
     """The words suggest that each row holds what was added since the row before."""
+    is_stock: bool = False
+    """The words suggest all urban land, and not just the new."""
 
 
 def meaning_of(headings: Sequence[str], titles: Sequence[str] = ()) -> Meaning:
@@ -45,17 +49,17 @@ def meaning_of(headings: Sequence[str], titles: Sequence[str] = ()) -> Meaning:
     own = _words(" ".join(headings))
     asides = _words(" ".join("".join(each) for title in titles for each in _ASIDE.findall(title)))
     unit, aside = _unit(own), _unit(asides)
-    if _has(_RATIO, own):
-        unit = UNCLEAR
-    elif not own.strip():
+    if not own.strip():
         unit = aside or (PEOPLE if _unit(_words(" ".join(titles))) == PEOPLE else None)
-    elif unit in (None, UNCLEAR) and aside not in (None, UNCLEAR, PEOPLE):
+    elif unit in (None, UNCLEAR) and aside not in (None, UNCLEAR, RATIO, PEOPLE):
         unit = aside
     factors = (size for text in (own, asides) for size, word in _FACTORS if _has(word, text))
     is_running = _has(_RUNNING, own)
     is_step = _has(_STEP, own) and not is_running and not _has("total", own)
-    is_step |= unit == PEOPLE and _has("new|growth|change|increase", own)
-    return Meaning(unit, next(factors, None), _has(_A_YEAR, own) and not is_running, is_step)
+    is_step |= unit == PEOPLE and _has(_MORE_PEOPLE, own)
+    is_per_year = _has(_A_YEAR, own) and not is_running
+    is_stock = _has(r"urban|built\w*", own) and not _has(f"{_NEW_LAND}|{_STEP}|{_RUNNING}", own)
+    return Meaning(unit, next(factors, None), is_per_year, is_step, is_stock)
 
 
 def _unit(words: str) -> str | None:

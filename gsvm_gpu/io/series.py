@@ -6,19 +6,20 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gsvm_gpu.errors import InputError, valid_choices
-from gsvm_gpu.io.headings import PEOPLE, UNCLEAR, Meaning, meaning_of
+from gsvm_gpu.io.headings import PEOPLE, RATIO, UNCLEAR, Meaning, meaning_of
 from gsvm_gpu.io.sheets import filled
 from gsvm_gpu.io.study.simulate import PEOPLE_IN, DemandSpec
 from gsvm_gpu.io.tables import Table, is_blank, is_total, list_codes, match_key, read_tables
 
-_YEARS = ("year", "years", "year(s)", "time", "time_period", "date")
+_YEARS = ("year", "years", "year(s)", "time_period", "time", "date")
 _ZONES = ("zone", "district", "region")
 _UN_TOTALS = ("PopTotal", "TPopulation1July", "Total Population, as of 1 July (thousands)")
 _UN_THOUSANDS = re.compile(r"Pop(Total|Male|Female)|TPopulation\w+")
 _DESCRIPTIONS = re.compile(r"unit( of measure)?|(indicator|series) ?(name)?|variable|measure")
 _EUROSTAT_UNITS = {"per": PEOPLE, "nr": PEOPLE, "ths": "thousand people", "pc": "%"}
 _EUROSTAT_UNITS["ths_per"] = _EUROSTAT_UNITS["ths"]
-_YEAR_IN_TITLE = re.compile(r"(.*?)(?<!\d)((?:19|2[0-3])\d\d)(?:\.0| \[YR\d{4}\])?(?!\d)(\D*)")
+_YEAR = r"(?:19|2[0-3])\d\d"
+_YEAR_IN_TITLE = re.compile(rf"(.*?)(?<!\d)({_YEAR})(?:\.0| \[YR\d{{4}}\])?(?!\d)(\D*)")
 
 
 @dataclass(frozen=True)
@@ -103,12 +104,9 @@ def _as_long(table: Table, column: str | None) -> Table:
 def _series(table: Table, spec: DemandSpec) -> Series:
     if is_wide := _is_wide(table.header):
         table = _as_long(table, spec.column)
-    when = table.find(*_YEARS)
-    if when is None:
-        raise InputError(
-            f"{table.name} has the columns {', '.join(filter(None, table.header))}; expected one "
-            "called year, or one for each year."
-        )
+    while table.rows and _is_footnote(table.rows[-1][1]):
+        table.rows.pop()
+    when = _year_column(table)
     where = table.column(spec.zone_column, "zone_column") if spec.zone_column else None
     where = table.find(*_ZONES) if where is None else where
     sums = [at for at in (when, where) if at is not None]
@@ -122,7 +120,13 @@ def _series(table: Table, spec: DemandSpec) -> Series:
         column = table.value_column(spec.column, taken) if usual is None else usual
     heading, written = _meaning(table, column, is_picked=bool(spec.rows))
     meaning = stated_meaning(spec, written)
-    if meaning.unit == UNCLEAR:
+    if meaning.unit == PEOPLE and not spec.unit and (written.unit == RATIO or written.is_step):
+        raise InputError(
+            f"{table.name} seems to hold a rate, a share or a change{heading and f' ({heading!r})'}"
+            "; expected the whole population of each year. If it is that, write "
+            'demand = { population = "...", unit = "people" }, or "thousands".'
+        )
+    if meaning.unit in (RATIO, UNCLEAR):
         raise InputError(
             f"{table.name}: the heading {heading!r} names no unit of land or people. Write "
             'demand = { table = "...", unit = "ha" }, with "cells" or another unit, or for people '
@@ -140,6 +144,22 @@ def _series(table: Table, spec: DemandSpec) -> Series:
     return Series(_by_zone(table, values, when, where, column), meaning, heading)
 
 
+def _is_footnote(row: list[str]) -> bool:
+    return filled(row) == 1 and any(map(str.isalpha, "".join(row)))
+
+
+def _year_column(table: Table) -> int:
+    """The one that is called so, or else the first if it holds only years."""
+    if (named := table.find(*_YEARS)) is not None:
+        return named
+    if not all(re.fullmatch(_YEAR, row[0]) for _, row in table.rows if not is_total(row)):
+        raise InputError(
+            f"{table.name} has the columns {', '.join(filter(None, table.header))}; expected one "
+            "called year, or one for each year."
+        )
+    return 0
+
+
 def _is_sum(row: list[str], columns: list[int]) -> bool:
     """A row that sums the years or the zones. "Total" may also be a sex or an age, and stays."""
     return is_total(row) and any(not row[at] or is_total([row[at]]) for at in columns)
@@ -152,7 +172,7 @@ def _meaning(table: Table, column: int, *, is_picked: bool) -> tuple[str, Meanin
     for at, name in enumerate(table.header):
         if at != column and _DESCRIPTIONS.fullmatch(match_key(name)):
             cells = dict.fromkeys(row[at] for _, row in table.rows if row[at])
-            spelled = [_EUROSTAT_UNITS.get(cell.casefold(), cell) for cell in cells]
+            spelled = [_EUROSTAT_UNITS.get(cell.casefold().split(":")[0], cell) for cell in cells]
             if len({meaning_of([each]) for each in spelled}) > 1:
                 raise InputError(
                     f"{table.name} mixes measures in the column {name}: {list_codes(cells)}. Pick "

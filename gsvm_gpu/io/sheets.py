@@ -106,7 +106,9 @@ def _workbook(path: Path) -> Iterator[Any]:
 
 
 def _as_text(cell: object) -> str:
-    return Number(f"{cell:.15g}") if type(cell) in (int, float) else str(cell).strip()
+    if isinstance(cell, bool) or not isinstance(cell, int | float):
+        return str(cell).strip()
+    return Number(f"{cell:.0f}" if cell.is_integer() else f"{cell:.15g}")  # Codes keep all digits.
 
 
 def _split(path: Path, data: bytes, separator: str) -> Iterator[Row]:

@@ -63,11 +63,13 @@ class Table:
     def find(self, *names: str) -> int | None:
         """The column that has the first of `names` that any has."""
         keys = [match_key(title) for title in self.header]
-        for name in map(match_key, names):
-            if keys.count(name) > 1:
-                raise InputError(f"{self.name} has two columns called {name}. Remove one.")
-            if name in keys:
-                return keys.index(name)
+        for name, key in zip(names, map(match_key, names), strict=True):
+            if self.header.count(name) == 1:  # Eurostat has codes in "sex", and labels in "Sex".
+                return self.header.index(name)
+            if keys.count(key) > 1:
+                raise InputError(f"{self.name} has two columns called {key}. Remove one.")
+            if key in keys:
+                return keys.index(key)
         return None
 
     def column(self, name: str, key: str) -> int:
@@ -230,7 +232,8 @@ def _table(
         raise _no_table(name)
     header, below = top[at][1], top[at + 1][1]
     rows, separator = chain(top[at + 1 :], sheet.rows), sheet.separator
-    if below[0].endswith(("(Labels)", "(Codes)")):  # Eurostat's sheets name their labels here.
+    if below[0].endswith(("(Labels)", "(Codes)")) or (below[0] == "TIME" and filled(below) == 1):
+        # Eurostat's sheets name their first columns in a second row.
         header, _ = [low or high for high, low in zip(header, below, strict=False)], next(rows)
     elif re.fullmatch(r"[\w,]+\\time(_period)?", header[0], re.IGNORECASE):
         # Eurostat's TSV packs all labels into one cell, and has decimal points.

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from gsvm_gpu.backends import Array, backend_of, to_host
-from gsvm_gpu.drivers.leaks import separation
+from gsvm_gpu.drivers.leaks import MIN_GAINS, separation
 from gsvm_gpu.drivers.stack import DriverStack
 from gsvm_gpu.grids.land import LandState, change_between, count_cells
 from gsvm_gpu.io.companions import data_files
@@ -19,6 +19,7 @@ from gsvm_gpu.workflows.landscape import Landscape
 from gsvm_gpu.workflows.landscape.drivers import all_drivers
 
 _GAINS_SAMPLED, _OTHERS_SAMPLED = 2000, 6000
+_NEARLY_ALL = 0.8
 
 
 def layers_from_later_maps(study: Study, year: int) -> Iterator[tuple[str, LayerSpec, int]]:
@@ -46,8 +47,8 @@ def layers_from_later_maps(study: Study, year: int) -> Iterator[tuple[str, Layer
 def _reads(layer: LayerSpec, land_map: LayerSpec) -> bool:
     if ((layer.band or 1), layer.variable) != ((land_map.band or 1), land_map.variable):
         return False
-    if layer.path.suffix.lower() == ".vrt" and not land_map.band:
-        return land_map.path in data_files([layer])  # type: ignore[list-item]
+    if layer.path.suffix.lower() == ".vrt" and (layer.band or not land_map.band):
+        return land_map.path in data_files([layer])
     return layer.path == land_map.path or filecmp.cmp(layer.path, land_map.path, shallow=False)
 
 
@@ -77,6 +78,36 @@ def _separations(
         name: separation(values, grew, distance)
         for name, values in zip(names, columns, strict=True)
     }
+
+
+def telling_constraints(land: Landscape) -> list[str]:
+    """The tables of constraints that single out the simulated period's growth on the end map."""
+    start, end = land.settings.period
+    if end not in land.years:
+        return []
+    grids = {"[exclude]": land.excluded, "[incentives]": land.incentive}
+    if land.settings.automaton == "sleuth":
+        grids["sleuth.exclusion"] = land.graded_exclusion
+    states = land.state(start), land.state(end)
+    return [
+        key
+        for key, grid in grids.items()
+        if grid is not None and land.store.call(_singles_out_growth, grid, *states)
+    ]
+
+
+def _singles_out_growth(grid: Array, start: LandState, end: LandState) -> bool:
+    """Whether some value is held by nearly all the growth, and by little other open land.
+
+    A plan that growth obeys holds it all too, but leaves much of its land unbuilt.
+    """
+    change = change_between(start, end)
+    gains = to_host(grid.reshape(-1)[sample_cells(change.gained, _GAINS_SAMPLED)])
+    if len(gains) < MIN_GAINS:
+        return False
+    alike = (grid == np.sort(gains)[len(gains) // 2].item()) & change.developable
+    shared = count_cells(alike & change.gained)
+    return shared >= _NEARLY_ALL * count_cells(alike | change.gained)
 
 
 def sample_cells(cells: Array, about: int) -> Array:

@@ -22,7 +22,12 @@ from gsvm_gpu.pipeline.simulation import count_by_zone, open_cells
 from gsvm_gpu.pipeline.sleuth import check_sleuth
 from gsvm_gpu.pipeline.training import no_growth
 from gsvm_gpu.progress import note, stage
-from gsvm_gpu.workflows.hindsight import layers_from_later_maps, sample_cells, separations
+from gsvm_gpu.workflows.hindsight import (
+    layers_from_later_maps,
+    sample_cells,
+    separations,
+    telling_constraints,
+)
 from gsvm_gpu.workflows.landscape import Landscape
 from gsvm_gpu.workflows.landscape.surfaces import read_heights
 
@@ -56,13 +61,16 @@ class Findings:
     periods: dict[tuple[int, int], PeriodFacts] = field(default_factory=dict)
     separations: dict[tuple[int, int], dict[str, float | None]] = field(default_factory=dict)
     """By period and driver. See `drivers.leaks.separation`."""
+    constraints: dict[tuple[int, int], list[str]] = field(default_factory=dict)
+    """By period, the tables of constraints that single out its growth."""
     demand: Demand | None = None
     warnings: list[str] = field(default_factory=list)
 
     def suspects(self, period: tuple[int, int]) -> list[str]:
-        """The drivers that tell the period's growth so well that they may be made from it."""
+        """The layers that tell the period's growth so well that they may be made from it."""
         scores = self.separations.get(period, {})
-        return [name for name, score in scores.items() if (score or 0) >= LEAK_SEPARATION]
+        drivers = [name for name, score in scores.items() if (score or 0) >= LEAK_SEPARATION]
+        return drivers + self.constraints.get(period, [])
 
 
 def review(land: Landscape, loaded: FittedModels | None = None) -> Findings:
@@ -91,6 +99,7 @@ def examine(land: Landscape, loaded: FittedModels | None = None) -> Findings:
         if land.settings.needs_model:
             check_models(land, loaded)
             found.warnings += _drivers(land, found, is_fitted=not (loaded and loaded.transition))
+        found.warnings += _constraints(land, found)
         roads = land.study.roads
         if roads and roads.grow and roads.elevation:
             land.store.call(_check_heights, roads.elevation, land.grid, land.backend)
@@ -202,6 +211,16 @@ def _drivers(land: Landscape, found: Findings, *, is_fitted: bool) -> Iterator[s
     if names := [name for name in land.study.drivers if name in stack.names]:
         for name, value in land.store.call(_constants, stack, names, state).items():
             yield f"The driver {name} is {value:g} on all open land, so says nothing."
+
+
+def _constraints(land: Landscape, found: Findings) -> Iterator[str]:
+    period = start, end = land.settings.period
+    found.constraints[period] = telling_constraints(land)
+    for key in found.constraints[period]:
+        yield (
+            f"{key} may give the answer away: it singles out the land that was built on in "
+            f"{start}-{end}. If a layer of it was made from data later than {start}, remove it."
+        )
 
 
 def _constants(stack: DriverStack, names: list[str], state: LandState) -> dict[str, float]:

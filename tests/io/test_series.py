@@ -42,6 +42,11 @@ ESTAT:PROJ(1.0),28/06/23 23:00:00,Total,PER,HI1,2010,,c
 ESTAT:PROJ(1.0),28/06/23 23:00:00,Total,PER,HI1,2020,210125,
 ESTAT:PROJ(1.0),28/06/23 23:00:00,Total,PER,HI1,2030,260250,p
 """
+SDMX_WITH_LABELS = """sex,Sex,unit,Unit of measure,TIME_PERIOD,Time,OBS_VALUE,Observation value
+T,Total,PER,Person,2020,,210125,
+T,Total,PER,Person,2030,,260250,
+F,Females,PER,Person,2030,,130000,
+"""
 UN_CITIES = {
     "Data": [
         [],
@@ -119,6 +124,9 @@ def read(folder, name, content, **options):
         ("bank.csv", DATABANK, {}),
         ("estat.tsv", EUROSTAT, {"rows": {"sex": "T", "geo": "HI1"}}),
         ("estat.csv", SDMX, {}),
+        ("estat.csv", SDMX.replace(",PER,", ",PER:Person,"), {}),
+        ("estat.csv", SDMX_WITH_LABELS, {"rows": {"sex": "T"}}),
+        ("own.csv", "year,pop_high_growth\n2020,210125\n2030,260250", {}),
         ("cities.xlsx", UN_CITIES, {"rows": {"Urban Agglomeration": "Hill"}}),
         ("un.xlsx", UN_SHEETS, {"sheet": ["estimates", "Medium"], "rows": {"Area": "Hill"}}),
         ("estat.xlsx", EUROSTAT_SHEETS, {}),
@@ -167,6 +175,17 @@ def test_the_rows_of_a_wide_table_can_be_zones(tmp_path):
     assert found == {"a": {2020: 1, 2030: 2}, "b": {2020: 3, 2030: 4}}
 
 
+def test_eurostat_may_have_its_places_across_the_top(tmp_path):
+    rows = [["GEO (Labels)", "Dale", "Hill"], ["TIME", "", ""], ["2020", 1, 3], ["2030", 2, 4]]
+    found = read(tmp_path, "t.xlsx", {"Sheet 1": rows}, column="Hill")
+    assert found.by_zone == {"": {2020: 3, 2030: 4}}
+
+
+def test_a_sheet_keeps_every_digit_of_a_zone(tmp_path):
+    rows = [["zone", "year", "cells"], [10**15 + 1, 2030, 5]]
+    assert read(tmp_path, "t.xlsx", {"A": rows}).by_zone == {"1000000000000001": {2030: 5}}
+
+
 def test_districts_come_from_a_sheet_with_their_decimals(tmp_path):
     path = save_workbook(tmp_path / "t.xlsx", UN_CITIES)
     assert read_lookup(path, "Urban Agglomeration", "2020") == {"dale": 1, "hill": 210.125}
@@ -181,7 +200,8 @@ def test_districts_come_from_a_sheet_with_their_decimals(tmp_path):
         ("Land for population ('000 ha)", "", "ha", 1e3),
         ("area", "Demand for land (hectares)", "ha", None),
         ("Population, millions", "", "people", 1e6),
-        ("people per ha", "", "unclear", None),
+        ("people per ha", "", "ratio", None),
+        ("totpop", "", "people", None),
         ("Ha Noi", "", None, None),
         ("demand", "Thousand Oaks, high population case", None, None),
     ],

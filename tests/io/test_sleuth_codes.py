@@ -91,6 +91,10 @@ def test_urban_codes(read, coding, outside, options):
         ({"urban": lambda town: framed(town * 255), "years": [2007]}, "255 may be a frame"),
         ({"urban": lambda town: ~town & (ROW > 3) & (COLUMN > 0)}, "URBAN_VALUES=0"),
         ({"closed": ~LAKE}, "1 may mean open.*EXCLUDED_VALUES"),
+        ({"closed": ~LAKE * 255}, "255 may mean open.*EXCLUDED_VALUES"),
+        ({"closed": framed(1, ~LAKE)}, "255 may mean open, or no data.*EXCLUDED_VALUES"),
+        ({"urban": lambda town: town + (town is TOWN[2004])}, "2004.*other codes.*URBAN_VALUES"),
+        ({"urban": lambda town: (town | FRAME & (town is TOWN[2007])) * 255}, "2007.*a frame"),
         ({"closed": LAKE + 1}, "from 1 to 2.*EXCLUDED_VALUES"),
         ({"slope": 1300 + ROW}, "heights.*SLOPE_UNIT"),
         ({"slope": framed(ROW // 9, RADIUS > 12, 150)}, "heights.*over 100.*SLOPE_UNIT"),
@@ -127,6 +131,7 @@ def test_a_map_that_was_resampled_is_never_read_as_a_larger_town(read, seed):
         ({"closed": ~LAKE, "EXCLUDED_VALUES": 0}, LAKE * 100),
         ({"closed": framed(1, LAKE, 100)}, framed(1, LAKE, 100)),
         ({"closed": ~NOWHERE}, ~NOWHERE),
+        ({"closed": (LAKE | TOWN[2007]) * 255}, (LAKE | TOWN[2007]) * 100),
     ],
 )
 def test_exclusion_codes(read, options, expected):

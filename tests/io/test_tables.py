@@ -46,7 +46,7 @@ def test_spreadsheets_spellings_read_alike(tmp_path, text):
         ("year,low,high\n2030,5,6\n", "column ="),
         ("year,cells\n2030,\n2040,\n", "just one that holds numbers"),
         ("year,cells\n,(cells)\n2030,5\n", "line 2: .* holds units or a second header"),
-        ("when,cells\n2030,5\n", "one called year"),
+        ("step,cells\n1,5\n", "one called year"),
         ("2030,5\n2040,6\n", "header"),
         ("", "no table"),
         (b"year,cells\n2030,5\xe9\n", "UTF-8"),

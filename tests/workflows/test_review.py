@@ -2,6 +2,7 @@ import shutil
 
 import numpy as np
 import pytest
+import rasterio.shutil
 from sklearn.metrics import roc_auc_score
 
 from gsvm_gpu import compare, hindcast, run
@@ -68,6 +69,29 @@ def test_a_run_says_what_check_does_and_doubts_its_own_badge(tmp_path):
     assert set(warnings) <= set(result.record["notes"])
     assert result.metrics["suspect_drivers"] == ["late"]
     assert "A forecast in doubt" in result.report.read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    ("table", "options"), [("exclude", "values = 0"), ("incentives", "values = 1, factor = 5")]
+)
+def test_a_constraint_made_from_the_end_map_is_doubted_and_a_plan_is_not(tmp_path, table, options):
+    more = f'[{table}]\nplan = {{ path = "plan.tif", {options} }}'
+    plan = np.hypot(ROWS - 30, COLUMNS - 30) < 19
+    for cells, suspects in (land(2020) == 1, [f"[{table}]"]), (plan, []):
+        save_raster(tmp_path / "plan.tif", cells)
+        assert examine(landscape(tmp_path, more)).suspects((2010, 2020)) == suspects
+
+
+@pytest.mark.parametrize("is_stack", [False, True])
+def test_a_vrt_of_the_end_map_is_refused(tmp_path, is_stack):
+    band = ", band = 2" * is_stack
+    study = write_study(tmp_path, f'[exclude]\nlake = {{ path = "end.vrt", values = 3{band} }}')
+    if is_stack:
+        save_raster(tmp_path / "2020.tif", np.array([land(2010), land(2020)]))
+        study.write_text(study.read_text().replace('"2020.tif"', f'{{ path = "2020.tif"{band} }}'))
+    rasterio.shutil.copy(tmp_path / "2020.tif", tmp_path / "end.vrt", driver="VRT")
+    with pytest.raises(InputError, match=r"end\.vrt, which shows the land of 2020"):
+        check(study)
 
 
 def test_a_trend_that_fits_badly_is_doubted_and_a_sound_one_is_not(tmp_path):

@@ -37,6 +37,8 @@ def test_a_total_is_spread_evenly_and_whole(total, years):
         ('"t.csv"', "Demand (m²)\nyear,area\n2022,18000\n2024,72000\n"),
         ('"t.csv"', "year,cells per year\n2022,10\n2024,30\n"),
         ('"t.csv"', "year,annual_ha\n2020,5\n2021,0.9\n2022,0.9\n2023,2.7\n2024,2.7\n"),
+        ('"t.csv"', "Jahr,Fläche (hm²)\n2022,1.8\n2024,7.2\n* Provisional\n"),
+        ('"t.csv"', "target_year,ha/a\n2022,0.9\n2024,2.7\n"),
         ('"t.csv"', "region,2022,2024\nWhole town,20,80\n"),
         (
             '{ population = "t.csv", people_per_hectare = 100 }',
@@ -89,6 +91,11 @@ def test_a_zone_with_no_people_yet_takes_the_rate_of_the_rest(tmp_path):
         ("{ 2021 = 30, 2022 = 30, 2023 = 50, 2024 = 50 }", "", "cumulative = false"),
         ('"t.csv"', "year,added\n2022,20\n2024,40\n", "cumulative = false"),
         ('"t.csv"', "year,urban\n2022,820\n2024,850\n", "add a row for 2020"),
+        ('"t.csv"', "year,total_urban_cells\n2024,880\n", "add a row for 2020"),
+        ('"t.csv"', "year,built-up ha\n2023,80\n2024,99\n", "add a row for 2020"),
+        ('"t.csv"', "año,superficie\n2024,5\n", "'superficie' names no unit"),
+        ('{ population = "t.csv" }', "year,% urban\n2020,51\n2024,59\n", "whole population"),
+        ('{ population = "t.csv" }', "year,pop_change\n2020,5\n2024,9\n", "whole population"),
         ('"t.csv"', "year,area\n2024,5\n", "'area' names no unit"),
         ('"t.csv"', "year,new residents\n2020,5\n2024,9\n", "whole population"),
         (

@@ -49,6 +49,13 @@ def check_exclusion(excluded: Array, urban: Array, name: str, key: str) -> None:
             f"{name} runs from {low!s} to {high!s}, which would close nothing; expected 0 (open) "
             f"to 100 (closed). If these are classes, list those that are closed in {key}."
         )
+    if high == _FRAME and _share(closed := excluded == _FRAME, urban) > 0.5:
+        beside_town = urban[:, :-1] & ~urban[:, 1:]
+        if (share := _share(closed[:, 1:], beside_town)) > 0.8:
+            raise InputError(
+                f"{name} would close the town and {share:.0%} of the land beside it, so {high!s} "
+                f"may mean open, or no data. List the values that are closed in {key}."
+            )
 
 
 def check_slope(slope: Array, urban: Array, critical: float, name: str, setting: str) -> None:

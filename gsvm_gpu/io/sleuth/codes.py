@@ -5,6 +5,7 @@ That holds here too, unless the layers show that they were coded in another way.
 """
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -92,6 +93,7 @@ def urban_maps(scenario: Scenario, layers: list[CodedLayer], slope: CodedLayer) 
         _check_classes(layers, codes)
     _clear_frame(layers, slope)
     _check_polarity(layers)
+    _check_alike(layers)
     return [layer.values != 0 for layer in layers]
 
 
@@ -184,6 +186,18 @@ def _check_polarity(layers: list[CodedLayer]) -> None:
         )
 
 
+def _check_alike(layers: list[CodedLayer]) -> None:
+    """No town comes to surround its region from one date to the next."""
+    for earlier, later in pairwise(layers):
+        before, share = (np.mean(_border(each.values) != 0) for each in (earlier, later))
+        if share > max(0.75, 2 * before):
+            raise later.fault(
+                f"is not 0 on {share:.0%} of its border, against {before:.0%} in "
+                f"{earlier.line.value}, so it may have a frame or other codes. Export it with 0 "
+                "outside the town, or list the values that are urban at any date in URBAN_VALUES."
+            )
+
+
 def road_weights(scenario: Scenario, layers: list[CodedLayer]) -> list[NDArray[Any]]:
     """The layers' weights on one scale, which no frame or stray cell sets."""
     if chosen := scenario.optional("ROAD_VALUES"):
@@ -255,7 +269,7 @@ def slope_in_percent(scenario: Scenario, layer: CodedLayer, urban: Cells) -> NDA
     return slope
 
 
-def _border(cells: Cells) -> Cells:
+def _border(cells: NDArray[Any]) -> NDArray[Any]:
     """The outer cells, in order round the grid."""
     return np.concatenate([cells[0, :-1], cells[:-1, -1], cells[-1, :0:-1], cells[:0:-1, 0]])
 

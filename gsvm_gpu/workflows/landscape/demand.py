@@ -206,11 +206,14 @@ class DemandResolver:
         return rows
 
     def _refuse_if_steps(self, series: Series, each: list[ByYear], scale: float) -> None:
-        """Refuse rows that may as well be what each step adds as running totals."""
+        """Refuse running totals that may as well be what each step adds, or all urban land."""
         urban, doubtful = self._count(self.region.state(self.start).urban), []
         for table, built in zip(each, urban, strict=True):
             years = sorted(table)
             area = scale * np.array([table[year] for year in years])
+            if series.meaning.is_stock and years and years[0] > self.start and 0 < built <= area[0]:
+                doubtful.append((True, table))
+                continue
             if len(years) < 2 or not area[0] or (np.diff(area) < 0).any():
                 continue
             is_all_urban = years[0] <= self.start and np.interp(self.start, years, area) > built / 2
@@ -222,7 +225,8 @@ class DemandResolver:
         tables = [table for is_doubtful, table in doubtful if is_doubtful]
         if 2 * len(tables) > len(doubtful):
             rows = [f"{value:.15g} in {year}" for year, value in sorted(tables[0].items())[:3]]
-            found = "never rises" if len(set(tables[0].values())) == 1 else "can be read two ways"
+            is_level = len(set(tables[0].values())) == 1 < len(rows)
+            found = "never rises" if is_level else "can be read two ways"
             heading = f" under {series.heading!r}" if series.heading else ""
             raise InputError(
                 f"{self.source} {found}: it has {', '.join(rows)}{heading}. {_IF_STEPS}; if the "
@@ -234,7 +238,7 @@ class DemandResolver:
         self, spec: DemandSpec, series: Series, each: list[ByYear]
     ) -> tuple[list[np.ndarray], str]:
         meaning = series.meaning
-        if not spec.population and (meaning.is_step or spec.cumulative is False):
+        if spec.cumulative is False:
             raise InputError(
                 f"{self.source} holds people added ({series.heading!r}); expected the whole "
                 'population of each year. Give that, as demand = { population = "..." }.'
