@@ -23,8 +23,9 @@ _UNITS = (
 _FACTORS = ((1e6, r"millions?|mio|mn"), (1e3, r"thousands?|ths|1?000s?"))
 _A_YEAR = r"annual\w*|yearly|(per|each|a|/) (year|yr|annum)|/ a|ha yr"
 _STEP = r"add(ed|itions?|itional)|increments?|incremental"
-_MORE_PEOPLE = r"new \w+|pop\w* (growth|change|increase)|(growth|change|increase) (in|of)"
-_NEW_LAND = r"new|growth|demand|expansion|gain|change|increase"
+_CHANGE = "(growth|change|increase)"
+_MORE_PEOPLE = rf"new (pop\w*|people|persons|residents|inhab\w+)|pop\w* {_CHANGE}|{_CHANGE} (in|of)"
+_NEW_LAND = f"new|demand|expansion|gain|{_CHANGE}"
 _RUNNING = r"cum|cumul\w+|running|since"
 _ASIDE = re.compile(r"[(\[](.*?)[)\]]|\bin (\w+(?: \w+)?)$|^unit\b(.*)", re.IGNORECASE)
 

@@ -126,6 +126,7 @@ def read(folder, name, content, **options):
         ("estat.csv", SDMX, {}),
         ("estat.csv", SDMX.replace(",PER,", ",PER:Person,"), {}),
         ("estat.csv", SDMX_WITH_LABELS, {"rows": {"sex": "T"}}),
+        ("own.csv", "year,New Delhi population\n2020,210125\n2030,260250", {}),
         ("own.csv", "year,pop_high_growth\n2020,210125\n2030,260250", {}),
         ("cities.xlsx", UN_CITIES, {"rows": {"Urban Agglomeration": "Hill"}}),
         ("un.xlsx", UN_SHEETS, {"sheet": ["estimates", "Medium"], "rows": {"Area": "Hill"}}),
