@@ -35,6 +35,9 @@ def validate(
     suitability: Annotated[Path | None, _map("A ranking of cells; adds the AUC.")] = None,
     probability: Annotated[Path | None, _map("Chances, 0 to 1; adds the Brier score.")] = None,
     mask: Annotated[Path | None, _map("Score only where this is not 0.")] = None,
+    nodata: Annotated[
+        str | None, typer.Option(metavar="VALUE", help='The land maps\' true nodata, or "none".')
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print every measure as JSON.")] = False,
     seed: Annotated[
         int, typer.Option(min=0, max=2**63 - 1, help="For the rules' ties and the intervals.")
@@ -57,6 +60,7 @@ def validate(
             suitability=suitability,
             probability=probability,
             mask=mask,
+            nodata=_nodata(nodata),
             seed=seed,
             device=device,
             threads=threads,
@@ -71,6 +75,14 @@ def _codes(option: str, given: list[str]) -> list[int]:
         raise InputError(
             f"{option} is {' '.join(given)!r}; expected whole numbers, such as 2 or 21,22."
         ) from None
+
+
+def _nodata(given: str | None) -> Any:
+    """A number if it is one. The workflow judges any other word."""
+    try:
+        return given and float(given)
+    except ValueError:
+        return given
 
 
 def _summary(result: "Validation") -> Iterator[str]:

@@ -109,6 +109,12 @@ class Grid:
         shape = rows.stop - rows.start, columns.stop - columns.start
         return Grid(shape, self.transform @ Affine.translation(columns.start, rows.start), self.crs)
 
+    def widened(self, down: int, across: int) -> tuple["Grid", tuple[slice, slice]]:
+        """With so many more rows and columns on each side, and this grid's window on the result."""
+        height, width = self.shape
+        wide = self.part(slice(-down, height + down), slice(-across, width + across))
+        return wide, (slice(down, down + height), slice(across, across + width))
+
     def locate(self, columns: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """x and y in the CRS of fractional columns and rows; 0, 0 is the grid's outer corner."""
         a, b, c, d, e, f = self.transform[:6]

@@ -5,6 +5,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +17,11 @@ from gsvm_gpu.errors import InputError
 _LARGEST_VALUE = 1e19
 ALWAYS_GAPS = (-9999, -32767, -32768, -99999, -999999, -(2**31), 1 - 2**31, 2**31 - 1, 2**32 - 1)
 _GAPS_IF_APART = (255, 9999, 32767, 65535, 65536, 99999, -99, -128, -999, -9999.9)
-_FRAME_VALUES = (255, 0)
+FRAME_VALUES = (255, 0, -1, 15, 99, 127, 128, 999)
+"""What programs fill in round a clipped map. Each is also a class in some legend."""
+_FEWEST_MEASUREMENTS = 20  # Among fewer distinct values, any one may stand far from the rest.
+_LOWEST_PLATEAU = 20  # Below it, smooth numbers may be scores, with 0 for land that is ruled out.
+_IN_VALIDATE = "In gsvm validate, the options are --nodata and --mask"
 _SAMPLED_LINES = 64
 
 
@@ -31,6 +36,8 @@ class Meaning:
     nodata_stated: bool = False
     masked: bool = False
     """Whether a mask already says where the region ends."""
+    amounts: bool = False
+    """Whether the values count something, so that 0 is "none" unless it runs all round."""
 
 
 class Gap(NamedTuple):
@@ -38,6 +45,8 @@ class Gap(NamedTuple):
 
     value: float
     within: np.ndarray | None = None
+    doubtful: bool = False
+    """Whether it could as well be data."""
 
 
 def has_data(values: np.ndarray, nodata: float | None) -> np.ndarray:
@@ -70,14 +79,25 @@ def undeclared_gaps(values: np.ndarray, valid: np.ndarray, meaning: Meaning) -> 
             value, values, valid, meaning
         ):
             clear(Gap(value))
-    if not meaning.nodata_stated and (meaning.urban or meaning.continuous):
-        find_frame = _land_frame if meaning.urban else _smooth_frame
-        for value in _FRAME_VALUES:
-            if value not in known and (frame := find_frame(value, values, valid, meaning)):
-                clear(frame)
-            elif value in meaning.urban and not meaning.masked:
-                _check_city_is_no_frame(value, values, valid)
+    if meaning.nodata_stated:
+        return found
+    find_frame = (
+        _land_frame if meaning.urban else _number_frame if meaning.continuous else _code_frame
+    )
+    lines = _Lines(values, valid)
+    for value in FRAME_VALUES:
+        if value in meaning.urban and value in (0, 255) and not meaning.masked:
+            _check_city_is_no_frame(value, lines)
+        elif value not in known and (frame := find_frame(value, lines, meaning)):
+            clear(frame)
+            lines = _Lines(values, valid)
     return found
+
+
+def edge_share(cells: np.ndarray) -> float:
+    """The share of a grid's outermost cells that are true."""
+    sides = cells[0], cells[-1], cells[:, 0], cells[:, -1]
+    return sum(int(side.sum()) for side in sides) / sum(map(len, sides))
 
 
 def frame_of(cells: np.ndarray, valid: np.ndarray) -> np.ndarray:
@@ -93,7 +113,11 @@ def _is_marker(value: float, values: np.ndarray, valid: np.ndarray, meaning: Mea
     kind = np.dtype("f4" if values.dtype.kind == "f" else "f8").type  # Floats hold them rounded.
     if kind(value) in np.array(ALWAYS_GAPS, kind):
         return True
-    if meaning.nodata_stated or kind(value) not in np.array(_GAPS_IF_APART, kind):
+    is_limit = values.dtype.kind in "iu" and value == np.iinfo(values.dtype).max
+    is_customary = is_limit or kind(value) in np.array(_GAPS_IF_APART, kind)
+    digits = set(f"{abs(value):.6e}".partition("e")[0]) - set("0.")
+    is_made_up = abs(value) >= 99 and (len(digits) == 1 if value < 0 else digits == {"9"})
+    if meaning.nodata_stated or not (is_customary or is_made_up or value < -9000):
         return False
     others = values[valid & (values != value)]
     if not others.size:
@@ -104,33 +128,49 @@ def _is_marker(value: float, values: np.ndarray, valid: np.ndarray, meaning: Mea
         return False
     if len(scale) == 1:
         return bool(scale[0])  # A mask is often drawn in 0 and 255.
-    # Measurements thin out towards their ends, but the codes of a legend do not.
-    steps = np.diff(scale)
-    spacing = steps.max() if meaning.continuous else np.median(steps)
-    return bool(np.abs(scale - value).min() > 2 * spacing)
+    apart, steps = np.abs(scale - value).min(), np.diff(scale)
+    if not is_customary:
+        return bool(len(scale) >= _FEWEST_MEASUREMENTS and apart > np.ptp(scale) / 2)
+    if not meaning.continuous:
+        return bool(apart > 2 * np.median(steps) or (is_limit and value > 255))
+    # Measurements thin out towards their ends, and a stretch to bytes puts their peak at 255.
+    is_peak = value == 255 and np.count_nonzero(values == value) == 1
+    return bool(apart > 2 * steps.max() and not is_peak)
 
 
 class _Lines:
     """Evenly spread rows and columns of a raster, which judge a frame at little cost."""
 
     def __init__(self, values: np.ndarray, valid: np.ndarray) -> None:
+        self.values, self.valid = values, valid
         self._lines = [
-            (cells[::step], present[::step])
+            (cells[::step].copy(), present[::step].copy())
             for cells, present in ((values, valid), (values.T, valid.T))
             for step in [len(cells) // _SAMPLED_LINES + 1]
         ]
         self.count = sum(len(cells) for cells, _ in self._lines)
+        self._rim = np.concatenate(
+            [
+                cells[:, ::way][np.arange(len(cells)), known[:, ::way].argmax(1)][known.any(1)]
+                for cells, known in self._lines
+                for way in (1, -1)
+            ]
+        )
 
     def rim_share(self, value: float) -> float:
         """The share of the lines' first and last cells with data that hold `value`."""
-        ends = [
-            cells[:, ::way][np.arange(len(cells)), present[:, ::way].argmax(1)][present.any(1)]
-            for cells, present in self._lines
-            for way in (1, -1)
-        ]
-        rim = np.concatenate(ends)
-        return np.count_nonzero(rim == value) / max(1, rim.size)
+        return np.count_nonzero(self._rim == value) / max(1, self._rim.size)
 
+    def frame(self, value: float) -> np.ndarray:
+        return frame_of((self.values == value) & self.valid, self.valid)
+
+    def has_patches(self, value: float) -> bool:
+        """Whether `value` also lies inside, apart from the edge, as a class would."""
+        cells = np.count_nonzero((self.values == value) & self.valid)
+        patches = cells - np.count_nonzero(self.frame(value))
+        return bool(patches > 0.001 * (np.count_nonzero(self.valid) - cells))
+
+    @cached_property
     def neighbours(self) -> tuple[np.ndarray, np.ndarray]:
         """The values of adjoining cells with data. Each pair comes in both orders."""
         pairs = np.hstack(
@@ -143,50 +183,83 @@ class _Lines:
         return pairs.ravel(), pairs[::-1].ravel()
 
 
-def _smooth_frame(value: int, values: np.ndarray, valid: np.ndarray, _: Meaning) -> Gap | None:
-    """A frame cuts across the data along a simple outline. Towards a shore, heights fall to it."""
-    lines = _Lines(values, valid)
-    if (rim := lines.rim_share(value)) < 0.05:
+def _number_frame(value: int, lines: _Lines, meaning: Meaning) -> Gap | None:
+    """A frame cuts across the data along a simple outline.
+
+    A shore, or the edge of a town's lights, is a contour that the data fall towards.
+    """
+    rim = lines.rim_share(value)
+    if rim < (0.05 if value else 0.75 * meaning.amounts):
         return None
-    here, beside = (each.astype(float) - value for each in lines.neighbours())
+    here, beside = (each.astype(float) - value for each in lines.neighbours)
     inside, at_frame = (here != 0) & (beside != 0), (here != 0) & (beside == 0)
+    if 3 * inside.sum() <= inside.size or not 0 < at_frame.sum() <= 8 * lines.count:
+        return None  # A lone town would not fill its frame.
+    if value not in (0, 255):
+        return _code_frame(value, lines, meaning)
     steps, heights = np.abs(here - beside)[inside], np.abs(here[inside])
+    drops, lowest, cliff = np.abs(here[at_frame]), heights.min(), 5 * steps.mean()
     varies = np.count_nonzero(steps) > 0.2 * steps.size
-    fills_the_frame = 3 * steps.size > inside.size  # A lone town would not.
-    if not (varies and fills_the_frame and 0 < at_frame.sum() <= 8 * lines.count):
+    if rim < 0.05:
+        return Gap(value) if varies and lowest > max(cliff, _LOWEST_PLATEAU) else None
+    if np.quantile(drops, 0.9) < min(np.quantile(heights, 0.25), heights.max() / 5):
         return None
-    cliff = 5 * steps.mean()
-    if heights.min() > cliff:
+    if varies and lowest > cliff:
         return Gap(value)
-    drop = np.median(np.abs(here[at_frame]))
-    if drop > cliff or (rim >= 0.5 and drop > np.median(heights) / 2):
-        return Gap(value, frame_of((values == value) & valid, valid))
+    drop = np.median(drops)
+    cuts_across = rim >= 0.5 and drop > np.median(heights) / 2
+    if varies:
+        return Gap(value, lines.frame(value)) if cuts_across or drop > cliff else None
+    levels = np.unique(heights)
+    if len(levels) > 3 and lowest > 2 * np.ptp(levels):  # A plain, in whole metres.
+        return Gap(value)
+    surrounds = cuts_across and rim > 0.85 and len(np.unique(drops)) > 1
+    if surrounds and not meaning.amounts and not lines.has_patches(value):
+        return Gap(value, doubtful=True)
     return None
 
 
-def _check_city_is_no_frame(value: int, values: np.ndarray, valid: np.ndarray) -> None:
-    if _Lines(values, valid).rim_share(value) > 0.95 and (values[valid] != value).any():
+def _code_frame(value: int, lines: _Lines, meaning: Meaning) -> Gap | None:
+    """A code that surrounds the others and stands apart from them. But 0 means "none"."""
+    may_number_a_zone = 0 < value < 100 and not meaning.urban
+    if value in (0, 255) or may_number_a_zone or lines.rim_share(value) < 0.5:
+        return None
+    codes = np.unique(lines.neighbours[0]).astype(float)
+    others = codes[codes != value]
+    if len(others) < 2:  # It is what a mask is drawn in.
+        return None
+    is_apart = others[0] >= 0 if value < 0 else value - others[-1] > 2 * np.diff(others).max()
+    is_aspect = value < 0 and 350 < others[-1] <= 360  # There, -1 is flat ground.
+    return Gap(value) if is_apart and not is_aspect and not lines.has_patches(value) else None
+
+
+def _check_city_is_no_frame(value: int, lines: _Lines) -> None:
+    if lines.rim_share(value) > 0.95 and (lines.values[lines.valid] != value).any():
         raise InputError(
             f"the urban code {value} runs all round the map's edge, so it seems to mark the "
             "outside of the region too. Give a mask, or if it is all city, state the true nodata "
-            'under [land], or nodata = "none"'
+            f'under [land], or nodata = "none". {_IN_VALIDATE}'
         )
 
 
-def _land_frame(value: int, values: np.ndarray, valid: np.ndarray, meaning: Meaning) -> Gap | None:
-    """A frame surrounds the region. A class adjoins the city, or lies in patches among others."""
-    lines = _Lines(values, valid)
+def _land_frame(value: int, lines: _Lines, meaning: Meaning) -> Gap | None:
+    """A frame surrounds the region. A class surrounds the city, or lies in patches among others."""
     if (rim := lines.rim_share(value)) < 0.05:
         return None
-    here, beside = lines.neighbours()
+    here, beside = lines.neighbours
     urban, open_beside = np.isin(here, list(meaning.urban)), ~np.isin(beside, list(meaning.urban))
-    fringe = beside[urban & open_beside]
-    if (here[~urban] == value).all() or np.count_nonzero(fringe == value) > 0.25 * fringe.size:
+    open_classes = len(np.unique(here[~urban & (here != value)]))
+    fringe = np.mean(beside[urban & open_beside] == value) if (urban & open_beside).any() else 0
+    # Where a boundary cuts through the city, its frame adjoins much of it too.
+    if not open_classes or fringe > (0.25 if rim < 0.9 else 0.75 if open_classes == 1 else 1):
         return None
-    cells = (values == value) & valid
-    patches = np.count_nonzero(cells & ~frame_of(cells, valid))
-    in_patches = patches > 0.001 * np.count_nonzero(valid & ~cells)
-    if rim >= 0.5 and not in_patches:
+    if value not in (0, 255):
+        return _code_frame(value, lines, meaning) if rim >= 0.9 else None
+    in_patches = lines.has_patches(value)
+    may_be_countryside = fringe > 0.75 or (
+        open_classes == 1 and (fringe > 0.25 or np.mean(here == value) > 2 / 3)
+    )
+    if rim >= 0.5 and not in_patches and not may_be_countryside:
         return Gap(value)
     if meaning.masked or (in_patches and rim < 2 / 3):
         return None
@@ -194,5 +267,6 @@ def _land_frame(value: int, values: np.ndarray, valid: np.ndarray, meaning: Mean
         f"the value {value} lies along {rim:.0%} of the map's edge"
         f"{' and in patches inside it' if in_patches else ''}, so it may be a class or the outside "
         f"of the region. If it is the outside, write nodata = {value} under [land]. If it is a "
-        'class, state the true nodata there, or nodata = "none". If it is both, give a mask'
+        'class, state the true nodata there, or nodata = "none". If it is both, give a mask. '
+        f"{_IN_VALIDATE}"
     )

@@ -18,8 +18,8 @@ from rasterio.io import MemoryFile
 from gsvm_gpu.backends import Array, to_host
 from gsvm_gpu.backends.cpu.threads import library_threads
 from gsvm_gpu.errors import InputError, OutputError
-from gsvm_gpu.grids.grid import Grid, gdal_errors
-from gsvm_gpu.io.alignment import Shift, plan_alignment
+from gsvm_gpu.grids.grid import Grid, gdal_errors, is_placed
+from gsvm_gpu.io.alignment import Shift, plan_alignment, window_under
 from gsvm_gpu.io.bands import open_band
 from gsvm_gpu.io.bands import parse_crs as parse_crs
 from gsvm_gpu.io.gaps import Meaning
@@ -38,6 +38,7 @@ class Aligned:
 
     `labels` names the codes 1, 2, ... of a vector layer whose field holds text. `nodata` is the
     value that marked a raster's gaps, declared or not; `unit` and `crs` are the file's own.
+    `doubtful_frame` is a value that was read as nodata round the edge, but could as well be data.
     """
 
     values: np.ndarray
@@ -48,6 +49,7 @@ class Aligned:
     nodata: float | None = None
     unit: str = ""
     crs: CRS | None = None
+    doubtful_frame: float | None = None
 
     def name(self, code: int) -> str:
         return self.labels.get(code, str(code))
@@ -69,6 +71,7 @@ def read_raster(
     grid: Grid,
     *,
     continuous: bool = False,
+    amounts: bool = False,
     keep: Collection[float] = (),
     urban: Collection[float] = (),
     masked: bool = False,
@@ -78,13 +81,13 @@ def read_raster(
     Classes keep their type and are resampled by the nearest cell. A `continuous` layer is
     interpolated or averaged where its cells differ from the grid's, and is at most float32.
     Values in `keep` are never taken for undeclared gaps. For a land map, give its `urban` codes,
-    and whether it is `masked`.
+    and whether it is `masked`. `amounts` are numbers in which 0 usually means "none".
     """
     with open_band(spec, grid) as band:
         plan = plan_alignment(spec.path, band.grid, grid, continuous=continuous)
         scaled = continuous and (band.scale, band.offset) != (1, 0)
         as_float = continuous and (band.dtype.itemsize > 2 or scaled or not isinstance(plan, Shift))
-        meaning = _meaning(spec, Meaning(continuous, keep, urban, masked=masked))
+        meaning = _meaning(spec, Meaning(continuous, keep, urban, masked=masked, amounts=amounts))
         resampler = Resampler(band, plan, grid, meaning)
         values, valid = resampler.read(np.dtype(np.float32) if as_float else band.dtype)
     for rows in grid.strips() if scaled or (values.dtype.kind == "f" and not continuous) else ():
@@ -98,7 +101,18 @@ def read_raster(
     if alignment:
         note(f"{spec.path.name}: {alignment}.")
     nodata = resampler.gaps[0].value if resampler.gaps else band.nodata
-    return Aligned(values, valid, {}, str(band.grid), alignment, nodata, band.unit, band.grid.crs)
+    doubtful = next((gap.value for gap in resampler.gaps if gap.doubtful), None)
+    own = band.grid
+    return Aligned(values, valid, {}, str(own), alignment, nodata, band.unit, own.crs, doubtful)
+
+
+def reaches_beyond(spec: LayerSpec, grid: Grid) -> bool:
+    """Whether a raster has cells outside `grid`, which a wider grid could take in."""
+    with open_band(spec, grid) as band:
+        source = band.grid
+    if is_placed(source.crs) != is_placed(grid.crs) or not (under := window_under(source, grid, 1)):
+        return False
+    return source.part(*under).shape != source.shape
 
 
 def read_marks(

@@ -24,6 +24,7 @@ from gsvm_gpu.progress import note
 MAX_CELLS = 4_000_000_000
 MAX_SIDE = 1_000_000
 _MAX_PARTS = 32
+_TIE = 1e-10  # As in GDAL, a centre on the line between two cells takes the second.
 _BLOCK_CELLS = 1 << 22
 _HELD_CELLS = 1 << 24
 _LOCAL_CRS = CRS.from_wkt('LOCAL_CS["shared",UNIT["metre",1]]')
@@ -80,7 +81,7 @@ class Resampler:
             self.gaps = undeclared_gaps(values, valid, self._meaning) if self._meaning else []
         except InputError as error:
             raise InputError(f"{path}: {error}.") from error
-        for value, within in self.gaps:
+        for value, within, _ in self.gaps:
             note(
                 f"{path.name}: {'the value' if within is None else 'a frame of'} {value:.10g} is "
                 'read as nodata. If it is data, state the true nodata, or nodata = "none".'
@@ -139,7 +140,7 @@ class Resampler:
         markers = [*unseen, *(gap.value for gap in self.gaps if gap.within is None)]
         frames = {
             value: scipy.ndimage.maximum_filter(within, 3)
-            for value, within in self.gaps
+            for value, within, _ in self.gaps
             if within is not None
         }
 
@@ -160,6 +161,13 @@ class Resampler:
 def _warp(cells: Cells, source: Grid, grid: Grid, plan: Warp) -> Cells:
     values, valid = cells
     placed = is_placed(source.crs) and is_placed(grid.crs)
+    if not placed or source.crs == grid.crs:
+        on_source = ~source.transform @ grid.transform
+        if not on_source.b and not on_source.d:  # With parallel axes, NumPy is quicker than GDAL.
+            if plan.method == "nearest":
+                return _pick_lines(cells, on_source, grid.shape)
+            if plan.method == "average" and (means := _block_means(cells, on_source, grid.shape)):
+                return means
     # Left to itself, GDAL would size its kernel anew from the shape of each tile.
     scale = 1 / math.sqrt(max(1, plan.source_cells))
     warp = partial(
@@ -179,7 +187,39 @@ def _warp(cells: Cells, source: Grid, grid: Grid, plan: Warp) -> Cells:
         warp(np.arange(values.size, dtype=np.int32).reshape(values.shape), numbers, dst_nodata=-1)
         present = valid.ravel()[numbers] & (numbers >= 0)
         return values.ravel()[numbers] * present, present
-    warped = np.empty(grid.shape)
-    warp(np.where(valid, values, np.float64(np.nan)), warped, src_nodata=np.nan, dst_nodata=np.nan)
+    warped = np.empty(grid.shape, np.result_type(values, np.float32))
+    marked = np.where(valid, values, warped.dtype.type(np.nan))
+    warp(marked, warped, src_nodata=np.nan, dst_nodata=np.nan)
     present = ~np.isnan(warped)
     return np.where(present, warped, 0), present
+
+
+def _pick_lines(cells: Cells, on_source: Affine, shape: tuple[int, int]) -> Cells:
+    """The source's row and column under the centre of each row and column."""
+    a, _, c, _, e, f = on_source[:6]
+    rows, columns = (
+        np.floor(first + step * (np.arange(count) + 0.5) + _TIE).astype(np.intp)
+        for first, step, count in zip((f, c), (e, a), shape, strict=True)
+    )
+    values, valid = (
+        each.take(rows, 0, mode="clip").take(columns, 1, mode="clip") for each in cells
+    )
+    valid[(rows < 0) | (rows >= cells[0].shape[0])] = False
+    valid[:, (columns < 0) | (columns >= cells[0].shape[1])] = False
+    return values * valid, valid
+
+
+def _block_means(cells: Cells, on_source: Affine, shape: tuple[int, int]) -> Cells | None:
+    """The mean of the data in each cell, if each holds a whole block of the source's."""
+    whole = np.rint(on_source[:6])
+    (across, _, left, _, down, top), (height, width) = whole.astype(int), shape
+    block = np.s_[top : top + down * height, left : left + across * width]
+    fits = whole.min() >= 0 and cells[0][block].shape == (down * height, across * width)
+    if not fits or np.abs(whole - on_source[:6]).max() > 1e-7:
+        return None
+    sums, counts = (
+        np.einsum("ijk->ij", by_row.reshape(height, width, across))
+        for each in cells
+        for by_row in [each[block].reshape(height, down, -1).sum(axis=1, dtype=float)]
+    )
+    return sums / np.maximum(counts, 1), counts > 0

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
+from pydantic import ValidationError
 
 from gsvm_gpu.backends import Array, Backend, get_backend
 from gsvm_gpu.backends.cpu.threads import limit_threads
@@ -33,6 +34,7 @@ from gsvm_gpu.workflows import memory
 # Cities do not vanish: a code that covers this much of the old city is that map's urban code.
 _NEARLY_ALL = 0.9
 File = str | Path
+Nodata = float | Literal["none"] | None
 
 
 @dataclass(frozen=True)
@@ -56,9 +58,15 @@ class _ClassMap:
     """A file of class codes, on the device. It is valid where it has data inside `mask`."""
 
     def __init__(
-        self, path: File, grid: Grid, backend: Backend, mask: Array, **meaning: Any
+        self,
+        path: File,
+        grid: Grid,
+        backend: Backend,
+        mask: Array,
+        nodata: Nodata = None,
+        **meaning: Any,
     ) -> None:
-        layer = read_raster(_spec(path), grid, **meaning)
+        layer = read_raster(_spec(path, nodata), grid, **meaning)
         self.path, self.nodata = Path(path), layer.nodata
         self.values = backend.asarray(layer.values)
         self.valid = backend.asarray(layer.valid) & mask
@@ -90,7 +98,7 @@ class _ClassMap:
         if set(self.codes) <= set(urban) and self.nodata is not None:
             raise InputError(
                 f"{self.path} has no open land: every cell with data is urban. Its nodata value is "
-                f"{self.nodata:.10g}; if that is a class too, unset it (gdal_edit -unsetnodata)."
+                f"{self.nodata:.10g}; if that is a class too, give --nodata none."
             )
         return self.marks(urban)
 
@@ -106,6 +114,7 @@ def validate(
     suitability: File | None = None,
     probability: File | None = None,
     mask: File | None = None,
+    nodata: Nodata = None,
     seed: int = 0,
     device: str = "auto",
     threads: int | None = None,
@@ -123,6 +132,8 @@ def validate(
         They add the past-growth rule, the AUC and the Brier score.
     mask : raster file, optional
         Cells where it is 0 are treated as having no data.
+    nodata : number or "none", optional
+        Replaces the land maps' own nodata, and ends the search for a frame that they leave unsaid.
     seed : int
         Decides the rules' ties and the bootstrap's draws.
     device : "auto", "cpu" or "cuda"
@@ -137,13 +148,12 @@ def validate(
         grid = read_grid(_spec(start))
         check_memory(Path(start), grid, memory.VALIDATING)
         inside = backend.asarray(_read(mask, grid).values != 0) if mask else True
-        as_land = {"urban": urban, "masked": True}  # With no key to settle a doubt, 0 is a class.
+        as_land: dict[str, Any] = {"nodata": nodata, "urban": urban, "masked": bool(mask)}
         before = _ClassMap(start, grid, backend, inside, **as_land)
         after = _ClassMap(observed, grid, backend, before.valid, **as_land)
         scored = after.valid
-        result = _ClassMap(
-            simulated, grid, backend, scored, keep=(*urban, *simulated_urban, *before.codes)
-        )
+        keep = *urban, *simulated_urban, *before.codes
+        result = _ClassMap(simulated, grid, backend, scored, keep=keep)
         start_urban, end_urban = before.land(urban), after.land(urban)
         if (code := after.code_over(start_urban)) not in (None, *urban):
             raise InputError(
@@ -229,7 +239,10 @@ def _read(path: File, grid: Grid, *, continuous: bool = False) -> Aligned:
     return read_raster(_spec(path), grid, continuous=continuous, keep=(0,))
 
 
-def _spec(path: File) -> LayerSpec:
+def _spec(path: File, nodata: Nodata = None) -> LayerSpec:
     if not Path(path).exists():
         raise InputError(f"There is no file {path}.")
-    return LayerSpec(path=Path(path))
+    try:
+        return LayerSpec(path=Path(path), nodata=nodata)
+    except ValidationError:
+        raise InputError(f'nodata is {nodata!r}; expected a number or "none".') from None

@@ -162,3 +162,15 @@ def test_maps_that_cannot_fit_in_memory_are_refused(validate, monkeypatch):
     monkeypatch.setattr("gsvm_gpu.workflows.memory.VALIDATING", 2**40)
     code, _, errors = validate()
     assert code == 2 and "1,200 cells need about" in errors
+
+
+def test_a_doubtful_0_is_refused_until_nodata_says_what_it_is(validate):
+    land = np.indices(START.shape)[1] < 30
+    start = np.where(land, np.pad(START[:, :25], ((0, 0), (0, 15)), constant_values=1), 0)
+    maps = {"start": start, "observed": OBSERVED * land}
+    code, _, errors = validate(**maps)
+    assert code == 2 and "--nodata" in errors
+    declared = validate("--json", **{name: (values, 0) for name, values in maps.items()})[1]
+    assert validate("--json", "--nodata", "0", **maps)[1] == declared
+    assert validate("--json", "--nodata", "none", **maps)[1]["kappa"] != declared["kappa"]
+    assert "expected a number" in validate("--nodata", "zero", **maps)[2]

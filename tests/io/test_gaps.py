@@ -77,6 +77,10 @@ MARKINGS = {
     "-9999 beside another nodata": filled("i4", -9999, -1),
     "-32768": filled("i2", -32768),
     "highest int32": filled("i4", 2**31 - 1),
+    "-200": filled("f4", -200),
+    "-1e10": filled("f4", -1e10),
+    "-32766": filled("i2", -32766),
+    "999999": filled("i4", 999999),
     "65535": filled("u2", 65535),
     "255": filled("u1", 255),
     "0": filled("u1", 0),
@@ -158,8 +162,28 @@ def gaps_in(values, **meaning):
         np.where(RADIUS < 12, 500 + ROWS + COLUMNS, 0),
         np.where(COLUMNS < 20, 0, 100 * (1 + ROWS // 20)),
         -10_500 + 10 * ROWS + COLUMNS,
+        np.where(RADIUS < 32, np.rint(5 + 58 * np.exp(-RADIUS / 12)), 0),
+        np.where(RADIUS > 0, np.rint(120 * np.exp(-RADIUS / 4)), 255),
+        np.choose(COLUMNS // 20, [-300, 20, 50, 100]),
+        np.where(RADIUS > 28, -1, (7 * ROWS + COLUMNS) % 360),
+        np.sign(COLUMNS // 27 - 1),
+        np.maximum(3 - RADIUS // 11, 0),
     ],
-    ids=["mask", "greys", "capped", "shore", "town's people", "districts", "ocean floor"],
+    ids=[
+        "mask",
+        "greys",
+        "capped",
+        "shore",
+        "town's people",
+        "districts",
+        "ocean floor",
+        "night lights",
+        "stretched peak",
+        "change by district",
+        "flat aspect",
+        "sign",
+        "rings",
+    ],
 )
 def test_values_on_the_scale_are_data(values):
     assert not gaps_in(values, continuous=True).any()
@@ -177,6 +201,63 @@ def test_zeros_inside_a_frame_of_zeros_stay():
     np.testing.assert_array_equal(gaps_in(heights, continuous=True), RADIUS > 29)
 
 
+@pytest.mark.parametrize(
+    ("values", "gaps"),
+    [(100 + ROWS // 12, RADIUS > 28), (200 + ROWS + COLUMNS, RADIUS < 4)],
+    ids=["round a plain", "a void"],
+)
+def test_0_far_below_the_heights_is_a_gap(values, gaps):
+    np.testing.assert_array_equal(gaps_in(values * ~gaps, continuous=True), gaps)
+
+
+def test_0_among_amounts_is_a_gap_only_if_it_runs_all_round():
+    people, frame = 200 + ROWS + COLUMNS, RADIUS > 28
+    assert (gaps_in(people * ~frame, continuous=True, amounts=True) == frame).all()
+    for none in RADIUS < 4, COLUMNS > 60:
+        assert not gaps_in(people * ~none, continuous=True, amounts=True).any()
+
+
+@pytest.mark.parametrize(
+    ("frame", "dtype", "codes"),
+    [(-1, "i2", [0, 1]), (127, "i1", [0, 1]), (128, "u1", [0, 1]), (65535, "u2", [101, 40_001])],
+)
+def test_a_frame_round_a_mask_or_zones_is_no_code(tmp_path, frame, dtype, codes):
+    values = np.where(RADIUS > 28, frame, np.choose(COLUMNS // 40, codes)).astype(dtype)
+    layer = read_raster(LayerSpec(path=save_raster(tmp_path / "a.tif", values)), GRID)
+    np.testing.assert_array_equal(layer.valid, RADIUS <= 28)
+
+
+def test_a_zone_may_surround_the_others():
+    assert not gaps_in(np.where(RADIUS > 28, 99, 1 + COLUMNS // 40)).any()
+
+
+@pytest.mark.parametrize(("side", "south_up"), [(10, False), (15, True), (45, False), (60, True)])
+@pytest.mark.parametrize("continuous", [False, True])
+def test_resampling_along_parallel_axes_agrees_with_gdal(tmp_path, side, south_up, continuous):
+    heights, gaps = terrain((1500 // side, 2100 // side), side)
+    place = Affine(side, 0, WEST + 60, 0, -side, NORTH - 60)
+    if south_up:
+        place @= Affine(1, 0, 0, 0, -1, len(heights))
+    values = np.where(gaps, np.nan, heights)
+    spec = LayerSpec(path=save_raster(tmp_path / "a.tif", values, place))
+    method = "nearest" if not continuous else "average" if side < 30 else "bilinear"
+    for grid in GRID, GRID.part(slice(5, 45), slice(5, 65)):
+        expected = np.empty(grid.shape)
+        warp.reproject(
+            values,
+            expected,
+            src_transform=place,
+            src_crs=CRS,
+            src_nodata=np.nan,
+            dst_transform=grid.transform,
+            dst_crs=CRS,
+            dst_nodata=np.nan,
+            resampling=warp.Resampling[method],
+        )
+        layer = read_raster(spec, grid, continuous=continuous)
+        np.testing.assert_allclose(np.where(layer.valid, layer.values, np.nan), expected, 1e-6)
+
+
 TOWN = np.where(RADIUS < 10, 1, 2 + ROWS // 5 % 2)
 
 
@@ -185,6 +266,17 @@ TOWN = np.where(RADIUS < 10, 1, 2 + ROWS // 5 % 2)
 def test_a_land_maps_frame_is_no_class(frame, codes):
     classes = np.where(RADIUS > 28, frame, np.choose(TOWN - 1, codes))
     np.testing.assert_array_equal(gaps_in(classes, urban=codes[:1]), RADIUS > 28)
+
+
+@pytest.mark.parametrize("frame", [-1, 15, 99, 127, 128])
+def test_a_code_apart_from_the_legend_is_a_frame_only_all_round(frame):
+    assert (gaps_in(np.where(RADIUS > 28, frame, TOWN), urban=[1]) == (RADIUS > 28)).all()
+    assert not gaps_in(np.where(COLUMNS > 60, frame, TOWN), urban=[1]).any()
+
+
+def test_a_frame_may_cut_through_the_city():
+    outside = (RADIUS > 28) | (COLUMNS > 43)
+    np.testing.assert_array_equal(gaps_in(TOWN * ~outside, urban=[1]), outside)
 
 
 @pytest.mark.parametrize(
@@ -207,6 +299,7 @@ def test_0_and_255_can_be_classes(classes, urban):
     [
         (np.where(COLUMNS > 60, 0, TOWN), 1, "value 0 lies along .* nodata = 0"),
         (np.where((RADIUS > 28) | (RADIUS < 3), 0, TOWN), 1, "in patches .* give a mask"),
+        (np.where(RADIUS > 15, 0, TOWN.clip(1, 2)), 1, "value 0 lies along 100%"),
         (np.where(RADIUS > 28, 0, TOWN - 1), 0, "urban code 0 runs all round"),
     ],
 )

@@ -210,3 +210,15 @@ def test_incentives_that_say_what_they_mean(tmp_path, values, options, expected)
     save_raster(tmp_path / "a.tif", values)
     place = landscape(tmp_path, f'[incentives]\na = {{ path = "a.tif"{options} }}')
     np.testing.assert_array_equal(place.incentive, expected)
+
+
+def test_a_rasters_cells_beyond_the_edge_count(tmp_path):
+    marks = np.zeros((100, 120), np.uint8)
+    marks[[16, 40, 50], [50, 60, 103]] = 1
+    save_raster(tmp_path / "a.tif", marks, TRANSFORM @ Affine.translation(-20, -20))
+    own = np.s_[20:-20, 20:-20]
+    metres = ndimage.distance_transform_edt(marks == 0, 30)[own]
+    np.testing.assert_allclose(made(tmp_path, "a.tif", DENSITY)[0], blurred(marks)[own], atol=1e-6)
+    np.testing.assert_allclose(made(tmp_path, "a.tif", 'derive = "distance"')[0], metres, 1e-6)
+    region = landscape(tmp_path, '[exclude]\na = { path = "a.tif", buffer = 200 }')
+    np.testing.assert_array_equal(region.excluded, metres <= 200)

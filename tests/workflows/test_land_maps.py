@@ -7,7 +7,7 @@ from affine import Affine
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.io.study import load_study
 from gsvm_gpu.workflows.landscape import Landscape
-from tests.study_files import RADII, SHAPE, land, save_raster, write_study
+from tests.study_files import RADII, SHAPE, driver, land, save_raster, write_study
 
 ROWS, COLUMNS = np.indices(SHAPE)
 RADIUS = np.hypot(ROWS - 30, COLUMNS - 30)
@@ -40,6 +40,44 @@ def test_open_land_where_the_earlier_map_has_its_frame_is_refused(tmp_path):
     maps = {2000: np.where(OUTSIDE, 255, land(2000) == 1).astype("u1"), 2010: land(2010) == 1}
     with pytest.raises(InputError, match=r"2010.tif has 0 wherever .*land\.mask"):
         with_maps(tmp_path, maps).state(2010)
+
+
+def test_maps_of_0_and_1_that_end_where_a_driver_does_are_refused(tmp_path):
+    save_raster(tmp_path / "dem.tif", np.where(OUTSIDE, np.nan, 100.0 + ROWS))
+    save_raster(tmp_path / "outside.tif", OUTSIDE)
+    dem, villages = {"drivers.dem": "dem.tif"}, (ROWS % 3 == 0) & (COLUMNS % 3 == 0)
+    towns = {year: land(year) == 1 for year in RADII}
+    clipped = {year: town | (villages & ~OUTSIDE) for year, town in towns.items()}
+    with pytest.raises(InputError, match=r"2010.tif has 0 wherever the driver dem .*land\.mask"):
+        with_maps(tmp_path, clipped, dem).drivers(2010)
+    for maps, answer in (
+        (clipped, {"land.nodata": "none"}),
+        (clipped, {"exclude.sea": "outside.tif"}),
+        (towns, {}),
+        ({year: town | villages for year, town in towns.items()}, {}),
+    ):
+        assert len(with_maps(tmp_path, maps, dem | answer).drivers(2010).gaps) == OUTSIDE.sum()
+
+
+@pytest.mark.parametrize("year", [2000, 2010])
+def test_0_on_one_map_alone_may_be_clouds(tmp_path, year):
+    clouds = np.hypot(ROWS - 10, COLUMNS - 55) < 5
+    with pytest.raises(InputError, match=rf"{year}.tif has 0 on 1.4% .* nodata = 0"):
+        with_maps(tmp_path, {year: land(year) * ~clouds}).state(2010)
+    assert (with_maps(tmp_path, {}, {"land.nodata": 0}).state(year).valid == ~clouds).all()
+
+
+def test_a_doubtful_frame_round_a_driver_or_incentive_is_refused_only_on_land(tmp_path):
+    steps = np.where(OUTSIDE, 0, 1.0 + ROWS // 20)
+    save_raster(tmp_path / "steps.tif", steps)
+    layers = {"drivers.price": "steps.tif", "incentives.plan": "steps.tif"}
+    with pytest.raises(InputError, match=r"frame of 0 that covers 2\d% .* drivers\.price"):
+        with_maps(tmp_path, {}, layers).drivers(2010)
+    with pytest.raises(InputError, match=r"steps.tif is 0 in 2\d% .* nodata = 0"):
+        _ = with_maps(tmp_path, {}, layers).incentive
+    region = with_maps(tmp_path, {year: land(year) * ~OUTSIDE for year in RADII}, layers)
+    for read in driver(region.drivers(2010), "price"), region.incentive:
+        np.testing.assert_array_equal(read[~OUTSIDE], steps[~OUTSIDE])
 
 
 def test_classes_a_rounding_from_whole_are_whole_and_others_are_shown_exactly(tmp_path):
@@ -103,6 +141,11 @@ def test_a_raster_of_years_gives_a_map_for_each_year(tmp_path, codes, built, nod
     for year in region.years:
         assert region.state(year).valid.all()
         np.testing.assert_array_equal(region.urban(year), (BUILT > 0) & (year >= BUILT))
+
+
+def test_a_raster_of_years_keeps_its_frame_apart_from_land_never_built_on(tmp_path):
+    region = from_years(tmp_path, np.where(OUTSIDE, -9999, BUILT), 'coding = "wsf"', nodata=0)
+    np.testing.assert_array_equal(region.state(2005).valid, ~OUTSIDE)
 
 
 @pytest.mark.parametrize("built", ["years = [1995]", 'coding = "wsf", years = [1995]'])

@@ -294,3 +294,20 @@ def test_a_sea_in_web_mercator(tmp_path, longitude, latitude, crs):
     )
     found = chosen(save_vector(tmp_path / "sea.gpkg", [sea], "EPSG:3857"), grid)
     np.testing.assert_array_equal(found.ravel(), shapely.contains_xy(sea, *centres))
+
+
+@pytest.mark.parametrize("crs", ["ESRI:54009", "ESRI:54030"], ids=["Mollweide", "Robinson"])
+@pytest.mark.parametrize(
+    ("transform", "grid_crs"),
+    [(Affine(6e4, 0, -2.4e6, 0, -6e4, 3.3e6), 5070), (Affine(0.1, 0, 177, 0, -0.1, -15), 4326)],
+    ids=["continent", "date line"],
+)
+def test_a_sea_may_overhang_a_rounded_map_of_the_world(tmp_path, crs, transform, grid_crs):
+    grid = Grid(SHAPE, transform, Projection.from_epsg(grid_crs))
+    shore = shapely.get_coordinates(shapely.segmentize(shapely.box(5, 5, 20, 55), 1))
+    island = shapely.Polygon(np.transpose(warp.transform(grid.crs, crs, *grid.locate(*shore.T))))
+    sea = shapely.box(-2e7, -1e7, 2e7, 1e7).difference(island)
+    expected = np.ones(SHAPE, bool)
+    expected[5:55, 5:20] = False
+    path = save_vector(tmp_path / "sea.gpkg", [sea], crs)
+    np.testing.assert_array_equal(chosen(path, grid), expected)

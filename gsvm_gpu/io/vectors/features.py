@@ -1,6 +1,8 @@
 """Points, lines and polygons as grids."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -157,8 +159,22 @@ class Features:
 def _rasterize(shapes: np.ndarray, values: np.ndarray, grid: Grid) -> np.ndarray:
     burnt = np.zeros(grid.shape, values.dtype)
     if len(values):
-        rasterize(zip(shapes, values.tolist(), strict=True), out=burnt, transform=grid.transform)
+        pairs = zip(_as_geojson(shapes), values.tolist(), strict=True)
+        rasterize(pairs, out=burnt, transform=grid.transform)
     return burnt
+
+
+def _as_geojson(shapes: np.ndarray) -> Iterable[Any]:
+    """Converted all at once where they are of one kind. One by one takes several times as long."""
+    try:
+        kind, vertices, offsets = shapely.to_ragged_array(shapes, include_z=False)
+    except ValueError:
+        return shapes
+    nested = vertices.tolist()
+    for starts in offsets:
+        nested = [nested[start:stop] for start, stop in pairwise(starts.tolist())]
+    name = next(shape.geom_type for shape in shapes if shape.geom_type.upper() == kind.name)
+    return ({"type": name, "coordinates": each} for each in nested)
 
 
 def _single_parts(shapes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

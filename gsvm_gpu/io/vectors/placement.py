@@ -1,6 +1,7 @@
 """Bringing shapes from a file's CRS into the grid's."""
 
 import math
+from functools import lru_cache
 
 import numpy as np
 import shapely
@@ -8,11 +9,14 @@ from rasterio import warp
 from rasterio.crs import CRS
 from rasterio.errors import RasterioError
 
-from gsvm_gpu.grids.grid import Grid
+from gsvm_gpu.grids.grid import WGS84, Grid, move_points
 
 type Bounds = tuple[float, float, float, float]
 
 _DEGREES = "EPSG:4326"
+_GLOBE = shapely.box(-180, -90, 180, 90)
+_INSETS = (1e-6, 1e-4, 1e-3, 1e-2)  # degrees
+_WORLD_MAP_AREA = 2e14  # Square metres; the Earth has 5e14.
 _PIECES = 256  # Edges are cut this finely, across the surroundings, so that they can bend.
 _SEAM = 10 / 360  # Of a full turn: the largest shape that is taken to straddle a map's edge.
 
@@ -36,15 +40,36 @@ def windows(bounds: Bounds, grid: Grid, crs: CRS | None) -> list[tuple[float, sh
     turn = _full_turn(crs)
     if crs != grid.crs:
         left, low, right, high = warp.transform_bounds(grid.crs, _DEGREES, west, south, east, north)
-        if right < left and not turn:
-            sides = (left, low, 180, high), (-180, low, right, high)
-            return [
-                (0, shapely.box(*warp.transform_bounds(_DEGREES, crs, *each))) for each in sides
-            ]
+        right += 360 * (right < left)
+        may_reach_rim = max(-left, right) + 3 * (high - low) > 180
+        if not turn and may_reach_rim and (earth := _earth(crs)):
+            sides = (shapely.box(left + each, low, right + each, high) for each in (0, 360, -360))
+            parts = [part for side in sides if (part := side & _GLOBE).area]
+            return [(0, _projected(part, crs).envelope & earth) for part in parts]
         west, south, east, north = warp.transform_bounds(grid.crs, crs, west, south, east, north)
     east += turn * (east < west)
     shifts = (0, turn, -turn) if turn else (0,)
     return [(shift, shapely.box(west + shift, south, east + shift, north)) for shift in shifts]
+
+
+@lru_cache(8)
+def _earth(crs: CRS | None) -> shapely.Polygon | None:
+    """The outline of a map of the world, beyond which nothing has a place. None for a local map."""
+    for inset in _INSETS:  # On the very rim, some projections have no inverse.
+        earth = _projected(shapely.box(inset - 180, -89.9, 180 - inset, 89.9), crs)
+        if not (earth.is_valid and earth.area > _WORLD_MAP_AREA):
+            break
+        x, y = shapely.get_coordinates(earth).T
+        if np.isfinite(move_points(x, y, crs, WGS84)).all():
+            return earth
+    return None
+
+
+def _projected(box: shapely.Polygon, crs: CRS | None) -> shapely.Polygon:
+    """A box of degrees in `crs`. Empty if part of it has no place there."""
+    longitudes, latitudes = shapely.get_coordinates(shapely.segmentize(box, 0.02)).T
+    xy = move_points(longitudes, latitudes, WGS84, crs).T
+    return shapely.Polygon(xy if np.isfinite(xy).all() else None)
 
 
 def place(shapes: np.ndarray, crs: CRS | None, grid: Grid) -> np.ndarray:
@@ -65,6 +90,7 @@ def place(shapes: np.ndarray, crs: CRS | None, grid: Grid) -> np.ndarray:
         near = (west <= right) & (east >= left) & (south <= top) & (north >= bottom)
         leaving = ((west < left) | (east > right) | (south < bottom) | (north > top))[near]
         parts = shapes[near]
+        leaving |= not window.equals(window.envelope)
         leaving &= shapely.get_dimensions(parts) > 0
         parts[leaving] = shapely.intersection(_valid(parts[leaving]), window)
         if shift:

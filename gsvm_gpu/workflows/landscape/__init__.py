@@ -13,6 +13,7 @@ from gsvm_gpu.errors import InputError
 from gsvm_gpu.grids.demand import Demand
 from gsvm_gpu.grids.land import Areas, LandState
 from gsvm_gpu.io.companions import data_files
+from gsvm_gpu.io.gaps import FRAME_VALUES
 from gsvm_gpu.io.memory import HOST
 from gsvm_gpu.io.saved_model import load_models
 from gsvm_gpu.io.study import Study
@@ -20,10 +21,10 @@ from gsvm_gpu.pipeline.model import FittedModels
 from gsvm_gpu.pipeline.settings import Settings
 from gsvm_gpu.pipeline.store import Store
 from gsvm_gpu.progress import note, stage
-from gsvm_gpu.workflows.landscape import constraints, drivers, land_maps
+from gsvm_gpu.workflows.landscape import constraints, drivers, land_maps, legends
 from gsvm_gpu.workflows.landscape.demand import DemandResolver
 from gsvm_gpu.workflows.landscape.derive import Sources
-from gsvm_gpu.workflows.landscape.legends import check_frame, check_legends
+from gsvm_gpu.workflows.landscape.drivers import Driver
 from gsvm_gpu.workflows.landscape.roads import RoadNetwork
 
 ROAD_STAGE_YEARS = 5
@@ -96,23 +97,33 @@ class Landscape:
         earlier, later = sorted((first, year))
         if year != first and specs[later].recode != {}:
             maps = self._read_map(earlier), self._read_map(later)
-            self.store.call(check_legends, *maps, year in (second, self.settings.period[0]))
-        if first < year == self.settings.period[0] and specs[year].nodata is None:
-            self.store.call(check_frame, self._read_map(first), read)
+            self.store.call(legends.check_legends, *maps, year in (second, self.settings.period[0]))
+        if year != first and year in (second, self.settings.period[0]):
+            for own, other in (year, first), (first, year):
+                if self._doubts_zeros(own):
+                    maps = self._read_map(own), self._read_map(other)
+                    if own == self.settings.period[0]:
+                        self.store.call(legends.check_frame, *maps)
+                    self.store.call(legends.check_zeros, *maps)
         return read
+
+    @cached_property
+    def _named_codes(self) -> tuple[float, ...]:
+        """The classes that the study uses, and that could otherwise be taken for a frame."""
+        users: list[Any] = [*self.study.drivers.values(), *self.study.exclude.values()]
+        named = {code for each in users if each.of == "land" for code in each.values or ()}
+        return tuple(sorted(named.intersection(FRAME_VALUES)))
+
+    def _doubts_zeros(self, year: int) -> bool:
+        """Whether the study leaves open what 0 means on the map of `year`."""
+        land, spec = self.study.land, self.study.land.maps[year]
+        is_class = 0 in (*land.urban, *self._named_codes, *(spec.recode or {}).values())
+        return spec.nodata is None and not is_class
 
     def _read_map(self, year: int) -> land_maps.LandMap:
         land = self.study.land
-        users: list[Any] = [*self.study.drivers.values(), *self.study.exclude.values()]
         mask = self._read("mask", constraints.read_mask, land.mask) if land.mask else None
-        # Only these two could be taken for a frame; other codes would just make maps be read anew.
-        named = {code for each in users if each.of == "land" for code in each.values or ()}
-        inputs = (
-            land.urban,
-            tuple(sorted(named & {0, 255})),
-            land.built and (land.built, year),
-            mask,
-        )
+        inputs = land.urban, self._named_codes, land.built and (land.built, year), mask
         return self._read(("map", year), land_maps.read_land_map, land.maps[year], *inputs)
 
     def state(self, year: int) -> LandState:
@@ -156,7 +167,7 @@ class Landscape:
         sources = Sources(state, self.study.land.urban, urban, roads)
         specs, role = drivers.all_drivers(self.study), self._role(year) if observed else "simulated"
 
-        def prepare(name: str) -> drivers.Driver:
+        def prepare(name: str) -> Driver:
             spec = specs[name]
             file = spec.source(self.known_in(year))
             slot = "driver", name, role if spec.changes else file if spec.maps else None
@@ -171,8 +182,22 @@ class Landscape:
 
         with stage("Preparing drivers", len(specs)) as advance:
             made = dict(zip(specs, overlapped(prepare, specs, self.grid.size), strict=True))
+        if observed and year == self.settings.period[0]:
+            self._check_driver_frames(made, year)
         cover = self.land_map(first).open_classes
         return self._read(("stack", role), drivers.stack_drivers, made, state, cover)
+
+    def _check_driver_frames(self, made: dict[str, Driver], year: int) -> None:
+        """Maps of 0 and 1 may be clipped as a driver is. Excluded land takes no growth anyway."""
+        land = self.land_map(year)
+        if list(land.open_classes) != [0] or self.study.land.mask or not self._doubts_zeros(year):
+            return
+        for name, driver in made.items():
+            if driver.filled and not driver.gaps_may_be_zero:
+                outside = land.sampled(driver.filled.read(slice(None)))
+                if self.excluded is not None:
+                    outside = outside & ~land.sampled(self.excluded)
+                legends.check_driver_frame(land, outside, name)
 
     def demand(self) -> Demand | None:
         simulate = self.study.simulate
@@ -222,8 +247,10 @@ class Landscape:
 
     @property
     def incentive(self) -> Array | None:
-        specs = self.study.incentives
-        return self._read("incentive", constraints.read_incentives, specs) if specs else None
+        if not (specs := self.study.incentives):
+            return None
+        start = self.land_map(self.settings.period[0])
+        return self._read("incentive", constraints.read_incentives, specs, start)
 
     @property
     def zones(self) -> Areas | None:

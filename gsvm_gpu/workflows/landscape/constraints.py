@@ -10,11 +10,12 @@ from gsvm_gpu.drivers.distance import buffer
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.grids.grid import Grid
 from gsvm_gpu.grids.land import Areas, count_cells
+from gsvm_gpu.io.gaps import edge_share
 from gsvm_gpu.io.layers import read_areas, read_chosen, read_features, read_layer
 from gsvm_gpu.io.study import LayerSpec
 from gsvm_gpu.io.study.drivers import ExclusionSpec, IncentiveSpec
 from gsvm_gpu.progress import note
-from gsvm_gpu.workflows.landscape.derive import distance_to_features
+from gsvm_gpu.workflows.landscape.derive import distance_to_layer
 from gsvm_gpu.workflows.landscape.land_maps import LandMap
 from gsvm_gpu.workflows.landscape.surfaces import read_filled
 
@@ -47,14 +48,13 @@ def read_exclusions(
     excluded, valid = backend.xp.zeros(grid.shape, bool), start.valid.read(slice(None))
     for name, spec in specs.items():
         layer = spec.reading(spec.path) if spec.path else None
-        if layer and layer.is_vector and spec.buffer:
-            cells = distance_to_features(layer, grid, backend) <= np.float32(spec.buffer)
+        if layer and spec.buffer:
+            cells = distance_to_layer(layer, grid, backend, spec.buffer) <= np.float32(spec.buffer)
+        elif layer:
+            cells = read_mask(layer, grid, backend)
         else:
-            if layer:
-                cells = read_mask(layer, grid, backend, thin=bool(spec.buffer))
-            else:
-                codes = [float(code) for code in spec.values or ()]
-                cells = has_code(start.classes.read(slice(None)), codes) & valid
+            codes = [float(code) for code in spec.values or ()]
+            cells = has_code(start.classes.read(slice(None)), codes) & valid
             cells = buffer(cells, spec.buffer, grid.cell_size) if spec.buffer else cells
         share = count_cells(cells & valid) / count_cells(valid)
         if not share:
@@ -68,7 +68,9 @@ def read_exclusions(
     return excluded
 
 
-def read_incentives(specs: Mapping[str, IncentiveSpec], grid: Grid, backend: Backend) -> Array:
+def read_incentives(
+    specs: Mapping[str, IncentiveSpec], start: LandMap, grid: Grid, backend: Backend
+) -> Array:
     """The product of all incentives, in float32. Nodata counts as 1."""
     xp = backend.xp
     factors = xp.ones(grid.shape, np.float32)
@@ -76,12 +78,14 @@ def read_incentives(specs: Mapping[str, IncentiveSpec], grid: Grid, backend: Bac
         if spec.factor is not None:
             values, where = np.float32(spec.factor), read_mask(spec, grid, backend)
         else:
-            values, where = map(backend.asarray, _read_factors(name, spec, grid))
+            values, where = map(backend.asarray, _read_factors(name, spec, start, grid))
         factors *= xp.where(where, values, np.float32(1))
     return factors
 
 
-def _read_factors(name: str, spec: LayerSpec, grid: Grid) -> tuple[np.ndarray, np.ndarray]:
+def _read_factors(
+    name: str, spec: LayerSpec, start: LandMap, grid: Grid
+) -> tuple[np.ndarray, np.ndarray]:
     """A layer of factors and where it has data. One that may only mark an area is refused."""
     layer = read_layer(spec, grid, continuous=True, keep=(0,))
     low, high = layer.values.min(), layer.values.max()
@@ -95,7 +99,11 @@ def _read_factors(name: str, spec: LayerSpec, grid: Grid) -> tuple[np.ndarray, n
     cells, top = count_cells(stored.valid), stored.values.max()
     zeros = cells - count_cells(stored.values != 0)
     is_mask = zeros + count_cells(stored.values == top) == cells
-    if 2 * zeros > cells or (zeros and is_mask):
+    # A frame of 0 does no harm where the land maps have theirs.
+    forbidden = start.sampled(stored.valid & (stored.values == 0)) & ~start.outside
+    is_framed = edge_share(forbidden) >= 0.5
+    is_mostly_zero = 2 * forbidden.sum() > (start.sampled(stored.valid) & ~start.outside).sum()
+    if is_framed or is_mostly_zero or (zeros and is_mask):
         raise InputError(
             f"{spec.path} is 0 in {zeros / cells:.0%} of its cells, and a factor of 0 would forbid "
             f"growth there. If it marks land to favour, give incentives.{name} a factor, such as "

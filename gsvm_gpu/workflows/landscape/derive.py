@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import scipy
-from affine import Affine
 
 from gsvm_gpu.backends import Array, Backend
 from gsvm_gpu.drivers.classes import has_code
@@ -18,20 +17,22 @@ from gsvm_gpu.drivers.travel import cost_distance
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.grids.grid import Grid
 from gsvm_gpu.grids.land import LandState
+from gsvm_gpu.grids.layer import Window
 from gsvm_gpu.growth.roads import LEVELS
 from gsvm_gpu.io.layers import read_areas, read_chosen, read_features
+from gsvm_gpu.io.rasters import reaches_beyond
 from gsvm_gpu.io.study import LayerSpec
 from gsvm_gpu.io.study.drivers import DriverSpec
 from gsvm_gpu.io.tables import list_codes, match_key, read_lookup
 from gsvm_gpu.progress import note
 from gsvm_gpu.workflows.landscape.surfaces import (
+    Surface,
     fill,
     read_amounts,
     read_filled,
     read_slope_of_heights,
 )
 
-_DISTANCES = ("distance", "buffer", "cost_distance")
 _MINUTES_A_METRE_AT_1_KMH = 0.06
 # Each with the number of radii within which a feature counts.
 _DENSITIES: dict[str, tuple[Callable[..., Array], float]] = {
@@ -39,6 +40,7 @@ _DENSITIES: dict[str, tuple[Callable[..., Array], float]] = {
     "density_distance": (density_distance, DECAY_REACH),
 }
 _MARGIN_OF_SMALL_GRIDS = 1024  # Cells. Larger grids are widened by at most their own size.
+_RASTER_MARGIN = 512  # Cells. Unlike features, all of them have to be read and searched.
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,8 +55,7 @@ class Sources:
 
 def derive(
     spec: DriverSpec, file: LayerSpec | None, sources: Sources | None, grid: Grid, backend: Backend
-) -> tuple[Array, Array | None]:
-    """A driver's values, finite everywhere, and which of them are real if any were filled."""
+) -> Surface:
     size = grid.cell_size
 
     def chosen_cells() -> Array:
@@ -64,37 +65,41 @@ def derive(
         return _cells_of_land(spec, sources)
 
     if spec.derive in ("distance", "buffer"):
-        if file and file.is_vector:
-            metres = distance_to_features(file, grid, backend)
+        if file:
+            metres = distance_to_layer(file, grid, backend)
             if math.isinf(float(metres[0, 0])):
-                raise InputError(
-                    f"{file.path} has nothing to measure from near the grid. Check the layer."
-                )
+                raise _nothing_chosen(file, "near")
         else:
             metres = _bounded(distance_to(chosen_cells(), size), grid)
-        return (metres <= np.float32(spec.radius) if spec.radius else metres), None
+        return Surface(metres <= np.float32(spec.radius) if spec.radius else metres)
     if spec.derive == "cost_distance":
         assert sources
         speeds = [spec.speeds.off_road, *(getattr(spec.speeds, level) for level in LEVELS)]
         pace = (_MINUTES_A_METRE_AT_1_KMH / np.array(speeds)).astype(np.float32)
         minutes = cost_distance(chosen_cells(), backend.asarray(pace)[sources.roads], size)
-        return _bounded(minutes, grid, pace.max()), None
+        return Surface(_bounded(minutes, grid, pace.max()))
     if spec.derive in ("density", "density_distance"):
         assert spec.radius
-        if file and file.is_vector:
-            return _density_of_features(spec, file, grid, backend)
-        amounts, valid = (
-            read_amounts(file, spec.gaps, grid, backend) if file else (chosen_cells(), None)
-        )
-        return _DENSITIES[spec.derive][0](amounts, spec.radius, size), valid
+        smooth, reach = _DENSITIES[spec.derive]
+        if not file:
+            return Surface(smooth(chosen_cells(), spec.radius, size))
+        if file.is_vector:
+            amounts, own = _amounts_of_features(spec, file, reach * spec.radius, grid, backend)
+        else:
+            wide, own = _widened_for(file, reach * spec.radius, grid)
+            amounts = read_amounts(file, spec.gaps, wide, backend, own)
+        density = smooth(amounts.values, spec.radius, size)[own]
+        return Surface(backend.xp.ascontiguousarray(density), amounts.valid)
     assert file
     if spec.derive == "idw":
-        places, amounts = _points(spec, file, grid)
-        return idw(places, amounts, grid.shape, size, power=spec.power, device=backend.name), None
+        places, numbers = _points(spec, file, grid)
+        return Surface(
+            idw(places, numbers, grid.shape, size, power=spec.power, device=backend.name)
+        )
     if file.values and not file.is_vector:
         return read_amounts(file, spec.gaps, grid, backend)
     if file.values or (file.is_vector and not file.field and spec.derive != "dasymetric"):
-        return chosen_cells(), None
+        return Surface(chosen_cells())
     if spec.derive == "dasymetric" or spec.table:
         districts, totals = map(backend.asarray, _district_totals(spec, file, grid))
         valid = backend.xp.isfinite(totals)[districts]
@@ -102,10 +107,12 @@ def derive(
             totals = backend.xp.nan_to_num(totals)
             values = dasymetric(districts * sources.state.valid, totals, sources.urban)
             _fill_settled(values, valid, sources.urban, grid)
-            return kernel_density(values, spec.radius, size) if spec.radius else values, valid
+            return Surface(
+                kernel_density(values, spec.radius, size) if spec.radius else values, valid
+            )
         values = totals.astype(np.float32)[districts]
         fill(file, values, valid, grid)
-        return values, valid
+        return Surface(values, valid)
     return (read_slope_of_heights if spec.derive == "slope" else read_filled)(file, grid, backend)
 
 
@@ -119,11 +126,15 @@ def _fill_settled(values: Array, valid: Array, urban: Array, grid: Grid) -> None
 
 
 def _cells_of_file(spec: DriverSpec, file: LayerSpec, grid: Grid) -> np.ndarray:
-    cells = read_chosen(file, grid, thin=spec.derive in _DISTANCES)
+    cells = read_chosen(file, grid, thin=spec.derive == "cost_distance")
     if not cells.any():
-        chosen = f"of the values {list(file.values)}" if file.values else "to measure from"
-        raise InputError(f"{file.path} has nothing {chosen} on the grid. Check the layer.")
+        raise _nothing_chosen(file, "on")
     return cells
+
+
+def _nothing_chosen(file: LayerSpec, where: str) -> InputError:
+    chosen = f"of the values {list(file.values)}" if file.values else "to measure from"
+    return InputError(f"{file.path} has nothing {chosen} {where} the grid. Check the layer.")
 
 
 def _cells_of_land(spec: DriverSpec, sources: Sources) -> Array:
@@ -145,12 +156,24 @@ def _bounded(values: Array, grid: Grid, per_metre: float = 1.0) -> Array:
     return values
 
 
-def distance_to_features(file: LayerSpec, grid: Grid, backend: Backend) -> Array:
-    """Features beyond the grid's edge count too. If there are any, the host does the work."""
+def _widened_for(raster: LayerSpec, metres: float, grid: Grid) -> tuple[Grid, Window]:
+    """A grid that takes in the raster up to `metres` beyond `grid`, and the latter's window."""
+    most = min(max(grid.shape), _RASTER_MARGIN) * reaches_beyond(raster, grid)
+    return grid.widened(*(math.ceil(min(metres / side, most)) for side in grid.cell_size))
+
+
+def distance_to_layer(
+    file: LayerSpec, grid: Grid, backend: Backend, reach: float = math.inf
+) -> Array:
+    """Metres to what a layer chooses, also beyond the grid's edge. Only true up to `reach`."""
+    if not file.is_vector:
+        wide, own = _widened_for(file, reach, grid)
+        cells = backend.asarray(read_chosen(file, wide, thin=True))
+        return backend.xp.ascontiguousarray(distance_to(cells, grid.cell_size)[own])
     features = read_features(file, grid)
     cells, beyond = features.burn(thin=True), features.beyond_grid()
     metres = distance_to(cells if len(beyond) else backend.asarray(cells), grid.cell_size)
-    if len(beyond):
+    if len(beyond):  # The host does the work.
         tree = scipy.spatial.KDTree(beyond * grid.cell_size)
         down, across = (
             side * np.minimum(np.arange(lines), np.arange(lines)[::-1])
@@ -163,27 +186,23 @@ def distance_to_features(file: LayerSpec, grid: Grid, backend: Backend) -> Array
     return backend.asarray(metres)
 
 
-def _density_of_features(
-    spec: DriverSpec, file: LayerSpec, grid: Grid, backend: Backend
-) -> tuple[Array, Array | None]:
-    """Features beyond the edge count too, so it is made on a grid that is widened to hold them."""
-    assert spec.derive and spec.radius
-    features, (smooth, reach) = read_features(file, grid), _DENSITIES[spec.derive]
+def _amounts_of_features(
+    spec: DriverSpec, file: LayerSpec, metres: float, grid: Grid, backend: Backend
+) -> tuple[Surface, Window]:
+    """On a grid that is widened by up to `metres` to hold them, with the window of `grid` on it."""
+    features = read_features(file, grid)
     margins = (
         features.overhang(),
-        np.ceil(reach * spec.radius / np.array(grid.cell_size)),
+        np.ceil(metres / np.array(grid.cell_size)),
         np.maximum(grid.shape, _MARGIN_OF_SMALL_GRIDS),
     )
-    down, across = map(int, np.min(margins, axis=0))
-    (height, width), moved = grid.shape, grid.transform @ Affine.translation(-across, -down)
-    wide = Grid((height + 2 * down, width + 2 * across), moved, grid.crs)
-    own = np.s_[down : down + height, across : across + width]
+    wide, own = grid.widened(*map(int, np.min(margins, axis=0)))
     weights = features.numbers() if file.field and not file.values else None
     amounts, valid = backend.asarray(features.amounts(weights, wide)), None
     if spec.gaps != "zero" and (gaps := features.gaps(wide)).any():
         fill(file, amounts, known := backend.asarray(~gaps), grid)
         valid = backend.xp.ascontiguousarray(known[own])
-    return backend.xp.ascontiguousarray(smooth(amounts, spec.radius, grid.cell_size)[own]), valid
+    return Surface(amounts, valid), own
 
 
 def _look_up(spec: DriverSpec, file: LayerSpec, names: list[str]) -> np.ndarray:

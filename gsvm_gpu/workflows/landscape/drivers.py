@@ -23,6 +23,7 @@ from gsvm_gpu.workflows.landscape.land_maps import LandMap
 from gsvm_gpu.workflows.landscape.surfaces import fill
 
 MAX_DUMMIES = 32
+_STRAY_SHARE = 0.05  # Of the land: what two clips by one boundary may differ by.
 _TO_URBAN, _TO_ROADS = (DriverSpec(of=of, derive="distance") for of in ("urban", "roads"))
 
 
@@ -33,6 +34,7 @@ class Driver:
     layers: dict[str, Layer]
     filled: Layer | None
     gaps_may_be_zero: bool = False
+    doubtful_frame: float | None = None
 
 
 def all_drivers(study: Study) -> dict[str, DriverSpec]:
@@ -51,10 +53,11 @@ def make_driver(
     grid: Grid,
     backend: Backend,
 ) -> Driver:
-    values, valid = derive(spec, file, sources, grid, backend)
+    values, valid, doubtful_frame = derive(spec, file, sources, grid, backend)
     if spec.transform:
         values = TRANSFORMS[spec.transform](values)
-    return Driver({name: spill_to_disk(values)}, _gaps(valid), spec.reads_amounts and not spec.gaps)
+    may_be_zero = spec.reads_amounts and not spec.gaps
+    return Driver({name: spill_to_disk(values)}, _gaps(valid), may_be_zero, doubtful_frame)
 
 
 def make_dummies(
@@ -103,6 +106,12 @@ def stack_drivers(
                 f"The driver {name} has no data on {share:.0%} of the land. If that means that "
                 f'there is none, add gaps = "zero" to drivers.{name}. If it is unknown, add '
                 'gaps = "nearest".'
+            )
+        if (value := driver.doubtful_frame) is not None and share > _STRAY_SHARE:
+            raise InputError(
+                f"The driver {name} has a frame of {value} that covers {share:.0%} of the land. If "
+                f"it marks missing data, add nodata = {value} to drivers.{name}. If it is a value, "
+                'add the true nodata, or nodata = "none".'
             )
         if gaps.size:
             filled |= dict.fromkeys(driver.layers, gaps)

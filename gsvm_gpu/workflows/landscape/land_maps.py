@@ -45,6 +45,17 @@ class LandMap:
     def open_classes(self) -> dict[int, int]:
         return {code: cells for code, cells in self.counts.items() if code not in self.urban_codes}
 
+    @property
+    def outside(self) -> np.ndarray:
+        """Which cells of the `sample` have no data."""
+        return np.ma.getmaskarray(self.sample)
+
+    @staticmethod
+    def sampled(cells: Array) -> np.ndarray:
+        """The cells of any grid that are in the `sample`, on the host."""
+        step = max(1, round(math.sqrt(cells.size / _SAMPLED_CELLS)))
+        return to_host(cells[::step, ::step])
+
 
 def land_state(land: LandMap, year: int) -> LandState:
     valid = land.valid.read(slice(None))
@@ -93,7 +104,11 @@ def read_land_map(
     if spec.values:
         raise InputError(f"{spec.path}: a land map takes no values. List them in land.urban.")
     if built:
-        layer = _built_by(read_raster(spec, grid), *built)
+        layer = read_raster(spec, grid)
+        if layer.nodata and spec.nodata is None and layer.values[layer.valid].all():
+            # The file may declare 0 as nodata, beside the frame that was found.
+            layer = read_raster(spec.model_copy(update={"nodata": layer.nodata}), grid)
+        layer = _built_by(layer, *built)
     else:
         recode = spec.recode or {}
         own_urban = [
@@ -111,7 +126,8 @@ def read_land_map(
     if not counts:
         raise InputError(f"{spec.path} has no data{'' if mask is None else ' inside the mask'}.")
     if not set(counts) & set(urban_codes):
-        remedy = as_class if layer.nodata in urban_codes else "Correct land.urban."
+        other = "Correct land.urban, or if only this map has other codes, give it a recode."
+        remedy = as_class if layer.nodata in urban_codes else other
         raise InputError(
             f"{spec.path} has no urban cell: land.urban is {list(urban_codes)}, and the map has "
             f"the classes {list_codes(counts)}. {remedy}"
@@ -128,10 +144,8 @@ def read_land_map(
     compact = np.result_type(*map(np.min_scalar_type, (min(counts), max(counts))))
     values = values.astype(compact) if compact.itemsize < values.itemsize else values
     layers = spill_to_disk(values), spill_to_disk(valid)
-    step = max(1, round(math.sqrt(grid.size / _SAMPLED_CELLS)))
-    sampled = np.s_[::step, ::step]
-    known = layer.valid[sampled] if mask is None else to_host(valid[sampled])
-    sample = np.ma.array(layer.values[sampled].astype(compact, casting="unsafe"), mask=~known)
+    known = LandMap.sampled(layer.valid if mask is None else valid)
+    sample = np.ma.array(LandMap.sampled(layer.values).astype(compact), mask=~known)
     return LandMap(
         str(spec.path), *layers, counts, urban_codes, layer.origin, layer.alignment, sample
     )

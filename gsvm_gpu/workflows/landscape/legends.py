@@ -3,13 +3,17 @@
 from collections.abc import Collection
 
 import numpy as np
+import scipy
 
 from gsvm_gpu.errors import InputError
+from gsvm_gpu.io.gaps import edge_share
 from gsvm_gpu.io.tables import list_codes
 from gsvm_gpu.workflows.landscape.land_maps import LandMap
 
 _NEARLY_ALL = 0.9
 _FEWEST_CELLS = 20
+_MANY_SETTLEMENTS = 20
+_STATE_NODATA = 'state the true nodata under [land], or nodata = "none"'
 
 
 def check_legends(earlier: LandMap, later: LandMap, open_classes: bool) -> None:
@@ -17,7 +21,7 @@ def check_legends(earlier: LandMap, later: LandMap, open_classes: bool) -> None:
 
     Without `open_classes`, only what is urban has to agree. Judged on the maps' samples.
     """
-    shared = ~np.ma.getmaskarray(earlier.sample) & ~np.ma.getmaskarray(later.sample)
+    shared = ~earlier.outside & ~later.outside
     before, after = earlier.sample.data[shared], later.sample.data[shared]
     found = _urban_change(before, after, earlier.urban_codes)
     if open_classes and not found:
@@ -35,19 +39,48 @@ def check_legends(earlier: LandMap, later: LandMap, open_classes: bool) -> None:
         )
 
 
-def check_frame(earlier: LandMap, start: LandMap) -> None:
-    """Raise InputError if the `start` map is all 0 where nodata surrounds the `earlier` one.
+def check_frame(start: LandMap, other: LandMap) -> None:
+    """Raise InputError if the `start` map is all 0 where nodata surrounds the `other` one.
 
     On a map of 0 and 1 alone, nothing else tells a frame from open land.
     """
-    outside = np.ma.getmaskarray(earlier.sample)
-    edge = np.concatenate([*outside[[0, -1]], *outside.T[[0, -1]]])
-    if edge.mean() >= 0.25 and (start.sample[outside] == 0).filled(False).mean() > 0.999:
+    if _is_blank_frame(start, other.outside):
+        raise _frame_error(start, other.source)
+
+
+def check_driver_frame(start: LandMap, outside: np.ndarray, name: str) -> None:
+    """As `check_frame`, where a driver's gaps are `outside` on the cells of the map's sample.
+
+    A driver may just be smaller than the map, so it takes many settlements, none of them outside.
+    """
+    settlements = scipy.ndimage.label(start.sample.filled(0))[1]
+    if settlements >= _MANY_SETTLEMENTS and _is_blank_frame(start, outside):
+        raise _frame_error(start, f"the driver {name}")
+
+
+def _is_blank_frame(land: LandMap, outside: np.ndarray) -> bool:
+    # Two clips by one boundary may differ by a cell.
+    outside = scipy.ndimage.binary_erosion(outside, border_value=1) & ~land.outside
+    is_frame = edge_share(outside) >= 0.25 and outside.mean() > 0.02
+    return bool(is_frame and np.mean(land.sample.data[outside] == 0) > 0.999)
+
+
+def _frame_error(land: LandMap, other: str) -> InputError:
+    return InputError(
+        f"{land.source} has 0 wherever {other} has no data, so 0 may mark the outside of the "
+        "region as well as a class. Say where the region ends with land.mask, or if all of it "
+        f"may be built on, {_STATE_NODATA}."
+    )
+
+
+def check_zeros(land: LandMap, other: LandMap) -> None:
+    """Raise InputError if only `land` has the code 0, which may then mark its gaps."""
+    share = land.open_classes.get(0, 0) / sum(land.counts.values())
+    if share > 0.005 and len(land.open_classes) > 1 and 0 not in other.counts:
         raise InputError(
-            f"{start.source} has 0 wherever {earlier.source} has no data, so 0 may mark the "
-            "outside of the region as well as a class. Say where the region ends with land.mask, "
-            "or if all of it may be built on, state the true nodata under [land], or "
-            'nodata = "none".'
+            f"{land.source} has 0 on {share:.1%} of its cells and {other.source} has none, so 0 "
+            "may mark clouds or other gaps. If it does, write nodata = 0 under [land]. If it is a "
+            f"class, {_STATE_NODATA}."
         )
 
 

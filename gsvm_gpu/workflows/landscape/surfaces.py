@@ -2,6 +2,7 @@
 
 import math
 import re
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,8 +13,9 @@ from gsvm_gpu.drivers.terrain import slope
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.grids.grid import Grid, crs_name
 from gsvm_gpu.grids.land import count_cells
+from gsvm_gpu.grids.layer import Window
 from gsvm_gpu.io.layers import raster_codes, read_layer
-from gsvm_gpu.io.rasters import Aligned
+from gsvm_gpu.io.rasters import Aligned, read_raster
 from gsvm_gpu.io.study import LayerSpec
 
 _METRES = {"m": 1.0, "ft": 0.3048, "us-ft": 1200 / 3937}
@@ -29,8 +31,16 @@ _SPELLINGS = {
 }
 
 
-def read_filled(file: LayerSpec, grid: Grid, backend: Backend) -> tuple[Array, Array]:
-    """A layer of numbers, in which each gap takes the nearest value, and where it had data."""
+class Surface(NamedTuple):
+    """Values that are finite everywhere, and which of them are real if any were filled."""
+
+    values: Array
+    valid: Array | None = None
+    doubtful_frame: float | None = None
+
+
+def read_filled(file: LayerSpec, grid: Grid, backend: Backend) -> Surface:
+    """A layer of numbers, in which each gap takes the nearest value."""
     return _filled(file, read_layer(file, grid, continuous=True), grid, backend)
 
 
@@ -40,20 +50,21 @@ def fill(file: LayerSpec, values: Array, valid: Array, grid: Grid) -> None:
     fill_gaps(values, valid, grid.cell_size)
 
 
-def _filled(file: LayerSpec, layer: Aligned, grid: Grid, backend: Backend) -> tuple[Array, Array]:
+def _filled(file: LayerSpec, layer: Aligned, grid: Grid, backend: Backend) -> Surface:
     values, valid = backend.asarray(layer.values), backend.asarray(layer.valid)
     fill(file, values, valid, grid)
-    return values, valid
+    return Surface(values, valid, layer.doubtful_frame)
 
 
 def read_amounts(
-    file: LayerSpec, gaps: str | None, grid: Grid, backend: Backend
-) -> tuple[Array, Array | None]:
+    file: LayerSpec, gaps: str | None, grid: Grid, backend: Backend, own: Window = slice(None)
+) -> Surface:
     """A raster's numbers, or 1 where it holds `values`; and where it had data, if it was filled.
 
     Unless `gaps` says otherwise, they are 0 in a raster that only marks where something is.
+    Outside the study's `own` part of the grid, they are always 0.
     """
-    layer = read_layer(file, grid, continuous=not file.values, keep=(0,))
+    layer = read_raster(file, grid, continuous=not file.values, amounts=True)
     values, valid = layer.values, layer.valid
     if file.values:
         values = has_code(values, raster_codes(file, file.values)) & valid
@@ -62,22 +73,29 @@ def read_amounts(
                 f"{file.path} has none of the values {list(file.values)} on the grid. "
                 "Check the layer."
             )
-    known = count_cells(valid)
-    if known and not gaps and known < grid.size:
-        mark = values.flat[valid.argmax()]
-        only_marks = count_cells(valid & (values == mark)) == known
-        gaps = "zero" if only_marks and (mark == 1 or 2 * known < grid.size) else None
-    if known == grid.size or (known and gaps == "zero"):
-        return backend.asarray(values), None
-    return _filled(file, Aligned(values, valid), grid, backend)
+    inner, present = values[own], valid[own]
+    known = count_cells(present)
+    if known and not gaps and known < present.size:
+        mark = inner.flat[present.argmax()]
+        only_marks = count_cells(present & (inner == mark)) == known
+        gaps = "zero" if only_marks and (mark == 1 or 2 * known < present.size) else None
+    if known == present.size or (valid.any() and gaps == "zero"):
+        return Surface(backend.asarray(values))
+    layer = Aligned(np.ascontiguousarray(inner), np.ascontiguousarray(present))
+    filled = _filled(file, layer, grid, backend)
+    if inner.shape == values.shape:
+        return filled
+    values = backend.asarray(values)
+    values[own] = filled.values
+    return Surface(values, filled.valid)
 
 
-def read_heights(file: LayerSpec, grid: Grid, backend: Backend) -> tuple[Array, Array]:
+def read_heights(file: LayerSpec, grid: Grid, backend: Backend) -> Surface:
     """As `read_filled`, in metres."""
     layer = read_layer(file, grid, continuous=True)
     metres = _metres_per_unit(file, layer)
-    values, valid = _filled(file, layer, grid, backend)
-    return values if metres == 1 else values * np.float32(metres), valid
+    heights = _filled(file, layer, grid, backend)
+    return heights if metres == 1 else heights._replace(values=heights.values * np.float32(metres))
 
 
 def _metres_per_unit(file: LayerSpec, layer: Aligned) -> float:
@@ -99,14 +117,16 @@ def _metres_per_unit(file: LayerSpec, layer: Aligned) -> float:
     return 1.0
 
 
-def read_slope_of_heights(file: LayerSpec, grid: Grid, backend: Backend) -> tuple[Array, Array]:
+def read_slope_of_heights(file: LayerSpec, grid: Grid, backend: Backend) -> Surface:
     """Degrees, and where there were heights. In and beside a gap, the nearest measured slope."""
-    heights, valid = read_heights(file, grid, backend)
+    heights, valid, doubtful_frame = read_heights(file, grid, backend)
     degrees = slope(heights, grid.cell_size)
-    if not valid.all():  # Filled heights are flat, with cliffs where two fills meet.
+    if (
+        valid is not None and not valid.all()
+    ):  # Filled heights are flat, with cliffs where two fills meet.
         padded = backend.xp.pad(valid, 1, "edge")
         rows = padded[:-2] & padded[1:-1] & padded[2:]
         measured = rows[:, :-2] & rows[:, 1:-1] & rows[:, 2:]
         if measured.any():
             fill_gaps(degrees, measured, grid.cell_size)
-    return degrees, valid
+    return Surface(degrees, valid, doubtful_frame)
