@@ -110,9 +110,11 @@ def reaches_beyond(spec: LayerSpec, grid: Grid) -> bool:
     """Whether a raster has cells outside `grid`, which a wider grid could take in."""
     with open_band(spec, grid) as band:
         source = band.grid
-    if is_placed(source.crs) != is_placed(grid.crs) or not (under := window_under(source, grid, 1)):
+    matched_by_cell = not is_placed(source.crs) and source.shape == grid.shape
+    if matched_by_cell or is_placed(source.crs) != is_placed(grid.crs):
         return False
-    return source.part(*under).shape != source.shape
+    under = window_under(source, grid, 1)
+    return under is not None and source.part(*under).shape != source.shape
 
 
 def read_marks(

@@ -222,3 +222,10 @@ def test_a_rasters_cells_beyond_the_edge_count(tmp_path):
     np.testing.assert_allclose(made(tmp_path, "a.tif", 'derive = "distance"')[0], metres, 1e-6)
     region = landscape(tmp_path, '[exclude]\na = { path = "a.tif", buffer = 200 }')
     np.testing.assert_array_equal(region.excluded, metres <= 200)
+
+
+def test_a_raster_that_is_matched_cell_by_cell_has_nothing_beyond_the_edge(tmp_path):
+    for year in 2000, 2010:
+        save_raster(tmp_path / f"{year}.tif", land(year), Affine(30, 0, 40, 0, -30, 1800), None)
+    save_raster(tmp_path / "a.tif", HOLE, Affine.identity(), None)
+    np.testing.assert_allclose(made(tmp_path, "a.tif", DENSITY)[0], blurred(HOLE), atol=1e-6)
