@@ -18,6 +18,10 @@ def demand(folder, setting, table="", more=""):
     return landscape(folder, more, f"period = [2020, 2024]\ndemand = {setting}").demand()
 
 
+def test_two_milestones_may_slow_down_sharply(tmp_path):
+    assert demand(tmp_path, "{ 2022 = 80, 2024 = 90 }").yearly.tolist() == [40, 40, 5, 5]
+
+
 @given(st.integers(0, 10**10), st.integers(1, 250))
 def test_a_total_is_spread_evenly_and_whole(total, years):
     yearly = spread(total, (2000, 2000 + years))

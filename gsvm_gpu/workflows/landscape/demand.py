@@ -181,7 +181,9 @@ class DemandResolver:
             scale *= SQUARE_METRES_IN[meaning.unit] / self.region.grid.cell_area
         for table in filter(None, each):
             self._check_years(table, None)
-        if spec.cumulative is None:
+        # Milestones in the study file are running totals by definition. Two suggest nothing else.
+        is_plain = isinstance(spec.table, dict) and len(spec.table) <= 2
+        if spec.cumulative is None and not is_plain:
             self._refuse_if_steps(series, each, scale)
         for table in each:
             if not table:
