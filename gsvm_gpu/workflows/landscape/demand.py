@@ -182,7 +182,8 @@ class DemandResolver:
         for table in filter(None, each):
             self._check_years(table, None)
         # Milestones in the study file are running totals by definition. Two suggest nothing else.
-        is_plain = isinstance(spec.table, dict) and len(spec.table) <= 2
+        typed = list(spec.table.values()) if isinstance(spec.table, dict) else []
+        is_plain = len(typed) == len(set(typed)) == 2
         if spec.cumulative is None and not is_plain:
             self._refuse_if_steps(series, each, scale)
         for table in each:
