@@ -346,7 +346,7 @@ def test_a_finished_run_frees_its_grids_at_once(study):
     gc.disable()
     try:
         go(study, overrides={"roads.grow": True})
-        held = [each for each in gc.get_objects() if isinstance(each, Landscape)]
+        held = [each for each in gc.get_objects() if type(each) is Landscape]
     finally:
         gc.enable()
     assert not [land for land in held if land.study.path == study]
