@@ -23,6 +23,7 @@ _FEWEST_MEASUREMENTS = 20  # Among fewer distinct values, any one may stand far 
 _LOWEST_PLATEAU = 20  # Below it, smooth numbers may be scores, with 0 for land that is ruled out.
 _IN_VALIDATE = "In gsvm validate, the options are --nodata and --mask"
 _SAMPLED_LINES = 64
+_FEWEST_FRAMED_CELLS = 256  # On a smaller land map, any class may well line the edge.
 
 
 @dataclass(frozen=True)
@@ -244,7 +245,7 @@ def _check_city_is_no_frame(value: int, lines: _Lines) -> None:
 
 def _land_frame(value: int, lines: _Lines, meaning: Meaning) -> Gap | None:
     """A frame surrounds the region. A class surrounds the city, or lies in patches among others."""
-    if (rim := lines.rim_share(value)) < 0.05:
+    if lines.values.size < _FEWEST_FRAMED_CELLS or (rim := lines.rim_share(value)) < 0.05:
         return None
     here, beside = lines.neighbours
     urban, open_beside = np.isin(here, list(meaning.urban)), ~np.isin(beside, list(meaning.urban))

@@ -42,6 +42,17 @@ def validate(tmp_path, capsys):
     return run
 
 
+def test_0_along_the_edge_of_a_worked_example_is_a_class(validate):
+    rows, columns = np.indices((10, 10))
+    start, observed, simulated = (
+        np.digitize(rows - columns, [-1, town]).astype(np.uint8) for town in (7, 5, 6)
+    )
+    start[:, -1] = observed[:, -1] = simulated[:, -1] = 0
+    _, found, _ = validate("--json", start=start, observed=observed, simulated=simulated)
+    kappa = metrics.cohen_kappa_score(observed.ravel(), simulated.ravel())
+    assert found["all_classes"]["kappa"] == pytest.approx(kappa)
+
+
 def test_van_vliet_maps(validate, data, backend):
     case = known_answers(data)["van_vliet"]
     start, observed = (digits(case[name]).astype(np.uint8) for name in ("start", "observed"))
