@@ -12,11 +12,9 @@ import numpy as np
 
 from gsvm_gpu import __version__
 from gsvm_gpu.errors import OutputError
-from gsvm_gpu.io.folders import CALIBRATION_FOLDER, WORK_FOLDER, cannot_write, lock_directory
+from gsvm_gpu.io.folders import WORK_FOLDER, cannot_write, lock_directory
 from gsvm_gpu.pipeline.store import fingerprint
 from gsvm_gpu.progress import announce
-
-__all__ = ["CALIBRATION_FOLDER", "DiskStore", "lock_directory", "resuming"]
 
 
 @contextmanager

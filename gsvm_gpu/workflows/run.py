@@ -8,8 +8,9 @@ from typing import Any
 from gsvm_gpu.backends import counting_transfers
 from gsvm_gpu.backends.cluster import Scheduler
 from gsvm_gpu.backends.cpu.threads import overlapped, together
+from gsvm_gpu.io.folders import CALIBRATION_FOLDER
 from gsvm_gpu.io.results import write_json
-from gsvm_gpu.io.resume import CALIBRATION_FOLDER, resuming
+from gsvm_gpu.io.resume import resuming
 from gsvm_gpu.io.saved_model import save_models
 from gsvm_gpu.io.staging import staged
 from gsvm_gpu.io.study import load_study

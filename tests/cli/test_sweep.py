@@ -2,7 +2,7 @@ import pytest
 
 from gsvm_gpu import batch
 from gsvm_gpu.cli import main
-from gsvm_gpu.io.resume import lock_directory
+from gsvm_gpu.io.folders import lock_directory
 from gsvm_gpu.workflows import batch as workflow
 from tests.growth.sleuth.scenarios import write_scenario
 from tests.small_city import QUICK, small_city

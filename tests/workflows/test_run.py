@@ -9,7 +9,7 @@ from sklearn.metrics import cohen_kappa_score, roc_auc_score
 
 from gsvm_gpu import check, run
 from gsvm_gpu.errors import DeviceError, InputError, OutputError
-from gsvm_gpu.io.resume import lock_directory
+from gsvm_gpu.io.folders import lock_directory
 from gsvm_gpu.pipeline import model as model_module
 from gsvm_gpu.pipeline.settings.model import Kind
 from gsvm_gpu.workflows import memory

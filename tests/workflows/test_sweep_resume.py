@@ -11,7 +11,8 @@ import pytest
 from gsvm_gpu import run
 from gsvm_gpu.errors import InputError, OutputError
 from gsvm_gpu.growth.sleuth.evaluation import Evaluator
-from gsvm_gpu.io.resume import WORK_FOLDER, DiskStore
+from gsvm_gpu.io.folders import WORK_FOLDER
+from gsvm_gpu.io.resume import DiskStore
 from gsvm_gpu.workflows import sweep
 from gsvm_gpu.workflows.sweep import runner as workflow
 from tests.small_city import QUICK, contents, read, rewrite, small_city

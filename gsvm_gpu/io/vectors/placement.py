@@ -13,7 +13,6 @@ from gsvm_gpu.grids.grid import WGS84, Grid, move_points
 
 type Bounds = tuple[float, float, float, float]
 
-_DEGREES = "EPSG:4326"
 _GLOBE = shapely.box(-180, -90, 180, 90)
 _INSETS = (1e-6, 1e-4, 1e-3, 1e-2)  # degrees
 _WORLD_MAP_AREA = 2e14  # Square metres; the Earth has 5e14.
@@ -39,7 +38,7 @@ def windows(bounds: Bounds, grid: Grid, crs: CRS | None) -> list[tuple[float, sh
         south, north = max(south, -pole), min(north, pole)
     turn = _full_turn(crs)
     if crs != grid.crs:
-        left, low, right, high = warp.transform_bounds(grid.crs, _DEGREES, west, south, east, north)
+        left, low, right, high = warp.transform_bounds(grid.crs, WGS84, west, south, east, north)
         right += 360 * (right < left)
         may_reach_rim = max(-left, right) + 3 * (high - low) > 180
         if not turn and may_reach_rim and (earth := _earth(crs)):

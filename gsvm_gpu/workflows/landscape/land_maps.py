@@ -1,6 +1,7 @@
 """The dated land maps of a study."""
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -141,7 +142,7 @@ def read_land_map(
                 else ""
             )
         )
-    compact = np.result_type(*map(np.min_scalar_type, (min(counts), max(counts))))
+    compact = _smallest_type(counts)
     values = values.astype(compact) if compact.itemsize < values.itemsize else values
     layers = spill_to_disk(values), spill_to_disk(valid)
     known = LandMap.sampled(layer.valid if mask is None else valid)
@@ -149,6 +150,10 @@ def read_land_map(
     return LandMap(
         str(spec.path), *layers, counts, urban_codes, layer.origin, layer.alignment, sample
     )
+
+
+def _smallest_type(codes: Collection[int]) -> np.dtype:
+    return np.result_type(*map(np.min_scalar_type, (min(codes), max(codes))))
 
 
 def _count(spec: LayerSpec, values: Array, valid: Array) -> dict[int, int]:
@@ -162,8 +167,7 @@ def _recoded(layer: Aligned, spec: LandMapSpec) -> Aligned:
     codes = list(_count(spec, layer.values, layer.valid))
     numbers = number_classes(layer.values, {code: number for number, code in enumerate(codes, 1)})
     table = [0, *((spec.recode or {}).get(code, code) for code in codes)]
-    compact = np.result_type(*map(np.min_scalar_type, (min(table), max(table))))
-    return replace(layer, values=np.array(table, compact)[numbers])
+    return replace(layer, values=np.array(table, _smallest_type(table))[numbers])
 
 
 def _built_by(layer: Aligned, spec: BuiltSpec, year: int) -> Aligned:

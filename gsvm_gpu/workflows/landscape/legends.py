@@ -105,12 +105,13 @@ def _open_change(
     before: np.ndarray, after: np.ndarray, known: Collection[int]
 ) -> tuple[int, int] | None:
     """Most land has a code that is new, or a class has taken another's very outline."""
-    if len(np.unique(before)) < 2 or len(np.unique(after)) < 2:  # Urban or not, and no more.
+    codes, sizes = np.unique(before, return_counts=True)
+    if len(codes) < 2 or len(np.unique(after)) < 2:  # Urban or not, and no more.
         return None
     if (is_new := ~np.isin(after, list(known))).mean() > 0.5:
         new = _commonest(after[is_new])
         return _commonest(before[after == new]), new
-    for old in np.unique(before)[np.unique(before, return_counts=True)[1] >= _FEWEST_CELLS]:
+    for old in codes[sizes >= _FEWEST_CELLS]:
         new = _commonest(after[before == old])
         was, now = before == old, after == new
         if new != old and (was & now).sum() > _NEARLY_ALL * max(was.sum(), now.sum()):
