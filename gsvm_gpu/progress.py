@@ -7,10 +7,13 @@ import logging
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
+from functools import partial
+from threading import Lock
 from time import perf_counter
 
 Advance = Callable[[float], None]
 
+_SECONDS_BETWEEN_ESTIMATES = 60
 _log = logging.getLogger("gsvm_gpu")
 _log.addHandler(logging.NullHandler())  # Or Python would print each note again, beside the CLI's.
 
@@ -20,6 +23,10 @@ class Listener:
 
     @contextmanager
     def stage(self, name: str, total: float | None) -> Iterator[Advance]:
+        yield lambda done: None
+
+    @contextmanager
+    def tile_pass(self, stage: str, tiles: int) -> Iterator[Advance]:
         yield lambda done: None
 
     def note(self, message: str) -> None:
@@ -48,6 +55,7 @@ class Record(Listener):
 
 
 _listeners: ContextVar[tuple[Listener, ...]] = ContextVar("listeners", default=())
+_stage: ContextVar[str] = ContextVar("stage", default="Working")
 _held: ContextVar[list[str] | None] = ContextVar("held notes", default=None)
 
 
@@ -65,15 +73,36 @@ def stage(name: str, total: float | None = None) -> Iterator[Advance]:
     """Mark a stretch of work. Call the yielded function with each amount of `total` done."""
     with ExitStack() as stack:
         hooks = [stack.enter_context(each.stage(name, total)) for each in _listeners.get()]
-
-        def advance(done: float) -> None:
-            for hook in hooks:
-                hook(done)
-
+        stack.callback(_stage.set, _stage.get())  # A generator may end in another context.
+        _stage.set(name)
         started = perf_counter()
         _log.debug("%s...", name)
-        yield advance
+        yield partial(_advance_all, hooks)
         _log.info("%s: %.2f s", name, perf_counter() - started)
+
+
+@contextmanager
+def tile_pass(tiles: int) -> Iterator[Advance]:
+    """Mark one pass of the current stage over a large region. Long ones say how long is left."""
+    name, started, lock = _stage.get(), perf_counter(), Lock()
+    done, said = 0.0, started
+
+    def estimate(more: float) -> None:
+        nonlocal done, said
+        with lock:
+            done, now = done + more, perf_counter()
+            if now - said > _SECONDS_BETWEEN_ESTIMATES and done < tiles:
+                said, minutes = now, (now - started) * (tiles / done - 1) / 60
+                announce(f"{name}: {done:,.0f} of {tiles:,} tiles, {minutes:,.1f} minutes left")
+
+    with ExitStack() as stack:
+        hooks = [stack.enter_context(each.tile_pass(name, tiles)) for each in _listeners.get()]
+        yield partial(_advance_all, [*hooks, estimate])
+
+
+def _advance_all(hooks: list[Advance], done: float) -> None:
+    for hook in hooks:
+        hook(done)
 
 
 @contextmanager

@@ -67,6 +67,8 @@ class Backend:
 
     def asarray(self, array: Array, dtype: DTypeLike | None = None) -> Array:
         """`array` on this device and C-contiguous, copied only if it must be."""
+        if _is_tiled(array):
+            return array.moved_to(self, dtype)
         return self.xp.ascontiguousarray(self._topic("device").receive(array), dtype=dtype)
 
     def errors_explained(self) -> AbstractContextManager[None]:
@@ -76,7 +78,7 @@ class Backend:
     def download_mask(self, mask: Array) -> NDArray[np.bool_]:
         """A boolean array on the host. From a GPU it crosses as packed bits."""
         if not is_on_gpu(mask):
-            return np.asarray(mask)
+            return to_host(mask)
         packed = to_host(self.xp.packbits(mask.ravel()))
         return np.unpackbits(packed, count=mask.size).view(bool).reshape(mask.shape)
 
@@ -136,12 +138,22 @@ def is_on_gpu(array: Array) -> bool:
     return hasattr(array, "__cuda_array_interface__")
 
 
+def _is_tiled(array: Array) -> bool:
+    """See `grids.tiles`. Such a grid stays where it is, and its rows move as they are read."""
+    return hasattr(type(array), "moved_to")
+
+
 def backend_of(*arrays: Array) -> Backend:
     """The GPU if any of `arrays` lies there, and else the CPU."""
-    return Backend("cuda" if any(map(is_on_gpu, arrays)) else "cpu")
+    on_gpu = (
+        each.backend.name == "cuda" if _is_tiled(each) else is_on_gpu(each) for each in arrays
+    )
+    return Backend("cuda" if any(on_gpu) else "cpu")
 
 
 def to_host(array: Array) -> NDArray[Any]:
+    if _is_tiled(array):
+        return array.moved_to(Backend("cpu"))
     if not is_on_gpu(array):
         return np.asarray(array)
     values = runtime.cupy().asnumpy(array)

@@ -4,6 +4,7 @@ import numpy as np
 
 from gsvm_gpu.backends import Array, backend_of
 from gsvm_gpu.errors import InputError
+from gsvm_gpu.grids.tiles import is_tiled
 
 CellSize = float | tuple[float, float]
 
@@ -19,7 +20,7 @@ def as_cell_size(size: CellSize, name: str = "cell_size") -> tuple[float, float]
 
 def as_grid(values: Array, name: str, shape: tuple[int, ...] | None = None) -> Array:
     """`values` as an array of rows and columns, which must have `shape` if that is given."""
-    values = backend_of(values).xp.asarray(values)
+    values = values if is_tiled(values) else backend_of(values).xp.asarray(values)
     if values.ndim != 2 or shape not in (None, values.shape):
         raise InputError(f"{name} has shape {values.shape}; expected {shape or '(rows, columns)'}.")
     return values
@@ -27,7 +28,5 @@ def as_grid(values: Array, name: str, shape: tuple[int, ...] | None = None) -> A
 
 def as_mask(values: Array, name: str, shape: tuple[int, ...] | None = None) -> Array:
     """A contiguous bool grid, true where `values` is neither 0 nor NaN."""
-    values, xp = as_grid(values, name, shape), backend_of(values).xp
-    if values.dtype.kind == "f":
-        values = (values != 0) & ~xp.isnan(values)
-    return xp.ascontiguousarray(values, bool)
+    values = as_grid(values, name, shape)
+    return backend_of(values).asarray(abs(values) > 0 if values.dtype.kind == "f" else values, bool)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from gsvm_gpu.backends import Array, backend_of
 from gsvm_gpu.grids.layer import Layer
+from gsvm_gpu.grids.tiles import is_tiled, over_tiles
 
 WRONG_CLASS = "Cities seldom shrink: check land.urban, and the years of the maps."
 
@@ -50,4 +51,6 @@ def change_between(before: LandState, after: LandState) -> Change:
 
 def count_cells(mask: Array) -> int:
     """The number of true cells, on any device."""
+    if is_tiled(mask):
+        return sum(over_tiles(lambda rows: count_cells(mask[rows]), mask))
     return int(backend_of(mask).xp.count_nonzero(mask))

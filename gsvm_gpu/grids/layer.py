@@ -7,7 +7,7 @@ from typing import Protocol
 
 import numpy as np
 
-from gsvm_gpu.backends import Array, Backend, backend_of
+from gsvm_gpu.backends import Array, Backend
 from gsvm_gpu.backends.cpu.threads import map_threads
 from gsvm_gpu.errors import InputError
 
@@ -65,7 +65,7 @@ def equals_code(values: Array, code: float) -> Array:
     limits = np.iinfo(values.dtype)
     if limits.min <= code <= limits.max and code == int(code):
         return values == int(code)
-    return backend_of(values).xp.zeros(values.shape, bool)  # CuPy would refuse to compare.
+    return values != values  # CuPy would refuse to compare them with the code.
 
 
 def window_slices(window: Window, shape: tuple[int, ...]) -> tuple[slice, slice]:

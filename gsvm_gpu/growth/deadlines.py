@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from gsvm_gpu.backends import Array, Backend, backend_of
 from gsvm_gpu.backends.protocol.moore import Growth
-from gsvm_gpu.growth.ranking import Key, cuts_passed
+from gsvm_gpu.grids.ranks import Key, cuts_passed
 
 _PHASE = 2**16  # More than any mean step.
 

@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from gsvm_gpu.backends import Array, Backend, backend_of, to_host
 from gsvm_gpu.backends.protocol.moore import Growth
 from gsvm_gpu.errors import InputError
+from gsvm_gpu.grids.ranks import cuts_passed, float_key, shortlist
 from gsvm_gpu.growth.amounts import COUNT_BITS, Amounts, add_by_key
 from gsvm_gpu.growth.deadlines import Deadline, settled_counts, steps_in_time
-from gsvm_gpu.growth.ranking import cuts_passed, float_key, shortlist
 
 UNSCORED, STAYED, GREW = range(3)
 SCRAMBLER = np.uint64(0x9E3779B97F4A7C15)

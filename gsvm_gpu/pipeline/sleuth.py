@@ -15,8 +15,8 @@ from gsvm_gpu.drivers.distance import distance_to
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.grids.demand import Demand
 from gsvm_gpu.grids.land import LandState
+from gsvm_gpu.grids.ranks import cuts_passed, float_key, shortlist
 from gsvm_gpu.growth.ensemble import Development, Ensemble, Reference, Watcher
-from gsvm_gpu.growth.ranking import cuts_passed, float_key, shortlist
 from gsvm_gpu.growth.sleuth.forecast import SleuthRuns, choose_cutoff
 from gsvm_gpu.growth.sleuth.land_cover import LandCover
 from gsvm_gpu.growth.sleuth.meanings import CLOSED, check_exclusion, check_slope, exclusion_levels

@@ -1,0 +1,111 @@
+"""Where tiles wait: a folder for each grid or set of records, with a NumPy file for each tile.
+
+A folder is named by a digest of all that its content depends on, and a file appears whole or not at
+all. So any process may make any tile, twice if need be, and a stopped command finds its work again.
+"""
+
+import hashlib
+import shutil
+import threading
+import uuid
+import weakref
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any, BinaryIO, ClassVar
+
+import numpy as np
+
+from gsvm_gpu.errors import OutputError
+
+
+def digest(recipe: Any) -> str:
+    """Equal only for equal work. A function counts by its code and by all that it refers to."""
+    from cloudpickle import Pickler
+
+    found = hashlib.sha256()
+    Pickler(SimpleNamespace(write=found.update), protocol=5).dump(recipe)
+    return found.hexdigest()[:24]
+
+
+class Shelf:
+    """Some arrays for each tile. They go when the shelf does, unless it is `lasting`.
+
+    A copy that was sent to a worker deletes nothing.
+    """
+
+    _open: ClassVar = weakref.WeakValueDictionary[Path, "Shelf"]()
+    _lock = threading.RLock()
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    @classmethod
+    def of(cls, recipe: Any, scratch: Path, *, lasting: bool = False) -> "Shelf":
+        """The shelf for what `recipe` makes, with any tiles that were made before."""
+        folder = scratch / digest(recipe)
+        with cls._lock, _explained(scratch):
+            if (shelf := cls._open.get(folder)) is None:
+                folder.mkdir(exist_ok=True)
+                shelf = cls._open[folder] = cls(folder)
+                if not lasting:
+                    weakref.finalize(shelf, cls._remove, folder).atexit = False
+        return shelf
+
+    @classmethod
+    def _remove(cls, folder: Path) -> None:
+        with cls._lock:
+            if folder not in cls._open:
+                shutil.rmtree(folder, ignore_errors=True)
+
+    def _file(self, tile: int) -> Path:
+        return self.folder / f"{tile}.npy"
+
+    def has(self, tile: int) -> bool:
+        """An empty file is what a power cut leaves."""
+        return (file := self._file(tile)).exists() and file.stat().st_size > 0
+
+    def put(self, tile: int, arrays: Iterable[np.ndarray]) -> None:
+        partial = self.folder / uuid.uuid4().hex
+        with _explained(self.folder.parent):
+            with partial.open("wb") as file:
+                for array in map(np.ascontiguousarray, arrays):
+                    about = np.lib.format.header_data_from_array_1_0(array)
+                    np.lib.format.write_array_header_1_0(file, about)
+                    file.write(array.data)  # Unlike `np.save`, this says why it fails.
+            partial.replace(self._file(tile))
+
+    def get(self, tile: int, count: int) -> list[np.ndarray]:
+        """The first `count` arrays of a tile."""
+        with _explained(self.folder.parent), self._file(tile).open("rb") as file:
+            return [_read(file, slice(None)) for _ in range(count)]
+
+    def rows(self, tile: int, rows: slice) -> np.ndarray:
+        """Some rows of a tile's first array. One that has no rows but a single value is whole."""
+        with _explained(self.folder.parent), self._file(tile).open("rb") as file:
+            return _read(file, rows, least_axes=2)
+
+
+def _read(file: BinaryIO, rows: slice, least_axes: int = 1) -> np.ndarray:
+    """Read, not mapped, so that it counts as this process's memory only while it is in use."""
+    np.lib.format.read_magic(file)
+    shape, _, dtype = np.lib.format.read_array_header_1_0(file)
+    wanted = range(shape[0])[rows if len(shape) >= least_axes else slice(None)]
+    values = np.empty((len(wanted), *shape[1:]), dtype)
+    if values.size:
+        file.seek(wanted.start * values[:1].nbytes, 1)
+        if file.readinto(values.data) != values.nbytes:  # type: ignore[attr-defined]
+            raise OSError(0, "A file there is cut short")
+    return values
+
+
+@contextmanager
+def _explained(scratch: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise OutputError(
+            f"Cannot keep tiles in {scratch.parent}: {error.strerror}. Free some space there, or "
+            "name another folder with --scratch."
+        ) from error

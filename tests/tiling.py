@@ -1,0 +1,26 @@
+"""Tiny tiles for tests."""
+
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+
+from gsvm_gpu.backends import backend_of, to_host
+from gsvm_gpu.grids.tiles import blank, by_rows, kept, whole
+from gsvm_gpu.grids.tiling import Tiling, tiled_by
+
+
+@contextmanager
+def tiles_of(cells):
+    """Within the block, files are read in tiles of so many cells, and commands work on those."""
+    with tempfile.TemporaryDirectory() as folder, tiled_by(Tiling(cells, Path(folder))):
+        yield
+
+
+def tiled(array):
+    """An array as a tiled grid on its device. Use it within `tiles_of`."""
+    return kept(by_rows(array.__getitem__, blank(array.shape, backend_of(array)), array.dtype))
+
+
+def untiled(grid):
+    """Any grid as an array on the host."""
+    return to_host(whole(grid))
