@@ -1,7 +1,8 @@
 """Grids of classes: counting, selecting and dummy coding."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
+from functools import partial
 
 import numpy as np
 
@@ -9,7 +10,8 @@ from gsvm_gpu.backends import Array, backend_of, to_host
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.grids.checks import as_grid, as_mask
 from gsvm_gpu.grids.land import count_cells
-from gsvm_gpu.grids.layer import equals_code, map_strips, strips
+from gsvm_gpu.grids.layer import equals_code, strips
+from gsvm_gpu.grids.tiles import by_rows, cellwise, over_tiles
 from gsvm_gpu.wrong_types import naming_wrong_types
 
 MAX_CLASSES = 65_535
@@ -22,34 +24,48 @@ def count_classes(values: Array, where: Array) -> dict[int, int]:
     """
     backend, values = backend_of(values, where), as_grid(values, "values")
     values, where = map(backend.asarray, (values, as_mask(where, "where", values.shape)))
+
+    def count_tile(rows: slice) -> dict[int, int]:
+        codes, chosen = values[rows], where[rows]
+        parts = strips(codes.shape, backend.window_cells(1 << 18))
+        return _added(_count_strip(codes[part].ravel(), chosen[part].ravel()) for part in parts)
+
+    return dict(sorted(_added(over_tiles(count_tile, values)).items()))
+
+
+def _added(parts: Iterable[dict[int, int]]) -> dict[int, int]:
     counts: Counter[int] = Counter()
-    for rows in strips(values.shape, backend.window_cells(1 << 18)):
-        codes, tally = _count_strip(values[rows].ravel(), where[rows].ravel())
-        counts.update(dict(zip(map(int, codes), map(int, tally), strict=True)))
+    for part in parts:
+        counts.update(part)
         if len(counts) > MAX_CLASSES:
             raise InputError(f"found over {MAX_CLASSES:,} different values; expected classes")
-    return dict(sorted(counts.items()))
+    return counts
 
 
-def _count_strip(values: Array, where: Array) -> tuple[np.ndarray, np.ndarray]:
+def _count_strip(values: Array, where: Array) -> dict[int, int]:
     backend = backend_of(values)
     if values.itemsize == 1:
         counts = backend.xp.zeros(256, np.int64)
         backend.measures.add_counts(counts, (values.view(np.uint8) * where).astype(np.uint32))
         tally = to_host(counts)
         tally[0] -= where.size - count_cells(where)  # The cells left out were counted as 0.
-        return np.flatnonzero(tally).astype(np.uint8).view(values.dtype), tally[tally > 0]
-    found = backend.xp.unique(values[where], return_counts=True)
-    codes, tally = (to_host(each[: MAX_CLASSES + 1]) for each in found)
+        codes, tally = np.flatnonzero(tally).astype(np.uint8).view(values.dtype), tally[tally > 0]
+    else:
+        found = backend.xp.unique(values[where], return_counts=True)
+        codes, tally = (to_host(each[: MAX_CLASSES + 1]) for each in found)
     if codes.dtype.kind == "f":
         broken = codes[(codes != np.rint(codes)) | np.isinf(codes)]
         if broken.size:
             raise InputError(f"found the value {broken[0]!s}; expected whole numbers as classes")
-    return codes, tally
+    return dict(zip(map(int, codes), map(int, tally), strict=True))
 
 
 def has_code(values: Array, codes: Collection[float]) -> Array:
     """True where `values` is one of `codes`. Leaner and faster than `isin` on a large grid."""
+    return cellwise(partial(_has_code, codes=sorted(codes)), values)
+
+
+def _has_code(values: Array, codes: Collection[float]) -> Array:
     backend = backend_of(values)
     found = backend.xp.zeros(values.shape, bool)
     for rows in strips(values.shape, backend.window_cells(1 << 17)):
@@ -65,14 +81,15 @@ def number_classes(values: Array, numbers: Mapping[int, int]) -> Array:
     codes = backend.asarray(np.array([code for code, _ in ascending]).astype(values.dtype))
     table = np.array([number for _, number in ascending])
     table = backend.asarray(table.astype(np.min_scalar_type(table.max())))
-    numbered = backend.xp.empty(values.shape, table.dtype)
 
-    def look_up(rows: slice) -> None:
-        slots = backend.xp.minimum(backend.xp.searchsorted(codes, values[rows]), len(codes) - 1)
-        numbered[rows] = table[slots] * (codes[slots] == values[rows])
+    def look_up(part: Array) -> Array:
+        slots = backend.xp.minimum(backend.xp.searchsorted(codes, part), len(codes) - 1)
+        return table[slots] * (codes[slots] == part)
 
-    map_strips(backend, look_up, values.shape, 1 << 17)
-    return numbered
+    if values.itemsize > 1:
+        return by_rows(lambda rows: look_up(values[rows]), values, table.dtype, 1 << 17)
+    of_bytes = look_up(backend.asarray(np.arange(256, dtype=np.uint8).astype(values.dtype)))
+    return by_rows(lambda rows: of_bytes.take(values[rows].view(np.uint8)), values, table.dtype)
 
 
 @naming_wrong_types
@@ -92,5 +109,5 @@ def dummy_code(values: Array, codes: Collection[int] | None = None) -> dict[int,
     """
     values = as_grid(values, "values")
     if codes is None:
-        codes = count_classes(values, backend_of(values).xp.isfinite(values))
+        codes = count_classes(values, cellwise(backend_of(values).xp.isfinite, values))
     return {code: equals_code(values, code) for code in codes}
