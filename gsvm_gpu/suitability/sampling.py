@@ -3,12 +3,18 @@
 The grid stays on its device. The draws are NumPy's, so a seed gives the same cells on any device.
 """
 
+import math
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 import scipy
 from numpy.typing import NDArray
 
 from gsvm_gpu.backends import Array, backend_of, to_host
+from gsvm_gpu.grids.land import count_cells
 from gsvm_gpu.grids.layer import strips
+from gsvm_gpu.grids.tiles import over_tiles, tile_at
 
 Cells = NDArray[np.int64]
 
@@ -29,7 +35,8 @@ def draw_cells(allowed: Array, count: int, random: np.random.Generator) -> Cells
     -------
     int64 NumPy array of flat indices, in random order
     """
-    return to_host(_draw_on_device(allowed, count, random))
+    ranks, locate = _draw_ranks(allowed, count, random)
+    return locate(ranks)
 
 
 def draw_spaced_cells(
@@ -47,30 +54,45 @@ def draw_spaced_cells(
     """
     if spacing <= min(cell_size):
         return draw_cells(allowed, count, random)
-    tries = _draw_on_device(allowed, count * _TRIES_PER_SAMPLE, random)
+    ranks, locate = _draw_ranks(allowed, count * _TRIES_PER_SAMPLE, random)
     cells, looked_at = np.empty(0, np.int64), 0
-    while len(cells) < count and looked_at < len(tries):  # The first few tries are often enough.
-        more = to_host(tries[looked_at : 2 * looked_at + count])
+    while len(cells) < count and looked_at < len(ranks):  # The first few tries are often enough.
+        more = locate(ranks[looked_at : 4 * looked_at + 2 * count])
         cells, looked_at = np.concatenate([cells, more]), looked_at + len(more)
         places = np.column_stack(np.divmod(cells, allowed.shape[1])) * cell_size
         cells = cells[_thin(places, spacing, count)]
     return cells
 
 
-def _draw_on_device(allowed: Array, count: int, random: np.random.Generator) -> Array:
-    backend = backend_of(allowed)
-    xp, flat = backend.xp, allowed.reshape(-1)
-    available = int(xp.count_nonzero(flat))
-    ranks = random.choice(available, min(count, available), replace=False)
-    cells, passed = xp.empty(len(ranks), np.int64), 0
-    for part in strips((len(flat), 1), backend.window_cells(1 << 18)):
-        inside = xp.flatnonzero(flat[part])
-        places = np.flatnonzero((ranks >= passed) & (ranks < passed + len(inside)))
-        cells[backend.asarray(places)] = (
-            inside[backend.asarray(ranks[places] - passed)] + part.start
-        )
-        passed += len(inside)
-    return cells
+def _draw_ranks(
+    allowed: Array, count: int, random: np.random.Generator
+) -> tuple[Cells, Callable[[Cells], Cells]]:
+    """Random places among the allowed cells, and what turns such places into flat indices."""
+    sizes = list(over_tiles(lambda rows: count_cells(allowed[rows]), allowed))
+    ranks = random.choice(sum(sizes), min(count, sum(sizes)), replace=False)
+    return ranks, partial(_locate, allowed, np.cumsum([0, *sizes]))
+
+
+def _locate(allowed: Array, starts: Cells, ranks: Cells) -> Cells:
+    """`starts` is the rank of each tile's first allowed cell."""
+    backend, order = backend_of(allowed), np.argsort(ranks)
+    rising, width = ranks[order], math.prod(allowed.shape[1:])
+
+    def in_tile(rows: slice) -> Cells:
+        tile = tile_at(allowed, rows.start)
+        own = rising[slice(*rising.searchsorted(starts[tile : tile + 2]))] - starts[tile]
+        if not len(own):
+            return own
+        flat, cells = allowed[rows].reshape(-1), []
+        for part in strips((len(flat), 1), backend.window_cells(1 << 16)):
+            size = count_cells(flat[part])
+            if here := int(own.searchsorted(size)):
+                inside = backend.xp.flatnonzero(flat[part])
+                cells.append(inside[backend.asarray(own[:here])] + part.start)
+            own = own[here:] - size
+        return to_host(backend.xp.concatenate(cells)) + rows.start * width
+
+    return np.concatenate(list(over_tiles(in_tile, allowed)))[np.argsort(order)]
 
 
 def _thin(places: NDArray[np.float64], spacing: float, count: int) -> list[int]:
