@@ -2,6 +2,7 @@
 // column. The second finds each cell's owner: the column whose feature is nearest, the western of
 // equals. Along a row, owners never move west, so those of a few cells bound those of the rest.
 // `word` is the unsigned type of the values whose gaps are filled.
+// `beyond` is as Beyond.rows, and `outer` as Beyond.values.
 // A launch runs the threads from `first` to `end`.
 
 constexpr int BAND = 32;  // Rows whose features fit the bits of one u32.
@@ -24,23 +25,25 @@ struct BandOfColumn {
 
 // The rows of the first and last feature in each band of each column.
 extern "C" __global__ void band_ends(i64 first, i64 end, const bool* features, int height,
-                                     int width, int* firsts, int* lasts) {
+                                     int width, const int* beyond, int* firsts, int* lasts) {
     const i64 thread = first + grid_thread();
     if (thread >= end) return;
     const BandOfColumn band(thread, features, height, width);
-    firsts[thread] = band.bits ? band.top + __ffs(band.bits) - 1 : FAR;
-    lasts[thread] = band.bits ? band.top + 31 - __clz(band.bits) : -FAR;
+    firsts[thread] = band.bits ? band.top + __ffs(band.bits) - 1 : beyond[width + thread % width];
+    lasts[thread] = band.bits ? band.top + 31 - __clz(band.bits) : beyond[thread % width];
 }
 
 // By now `firsts` also covers all the bands below each one, and `lasts` all those above.
 extern "C" __global__ void nearest_rows(i64 first, i64 end, const bool* features, int height,
-                                        int width, const int* firsts, const int* lasts,
-                                        int* nearest) {
+                                        int width, const int* beyond, const int* firsts,
+                                        const int* lasts, int* nearest) {
     const i64 thread = first + grid_thread();
     if (thread >= end) return;
     const BandOfColumn band(thread, features, height, width);
-    const int below_band = band.top + BAND < height ? firsts[thread + width] : FAR;
-    int above = band.top ? lasts[thread - width] : -FAR;
+    const int column = thread % width;
+    const bool is_last = band.top + BAND >= height;
+    const int below_band = is_last ? beyond[width + column] : firsts[thread + width];
+    int above = band.top ? lasts[thread - width] : beyond[column];
     for (int offset = 0; offset < band.rows; ++offset) {
         const int row = band.top + offset;
         const u32 ahead = band.bits >> offset;
@@ -116,10 +119,13 @@ extern "C" __global__ void measure_cells(i64 first, i64 end, const int* nearest,
 
 // Only gaps are written, and only valid cells are read.
 extern "C" __global__ void fill_cells(i64 first, i64 end, const int* nearest, int width,
-                                      double aspect, int anchors, const int* owners, word* values) {
+                                      double aspect, int anchors, const int* owners, int height,
+                                      const word* outer, word* values) {
     const i64 cell = first + grid_thread();
     if (cell >= end) return;
     const Search search = search_cell(cell, nearest, width, aspect, anchors, owners);
-    if (nearest[cell] != search.row)
-        values[cell] = values[(i64)search.nearest[search.owner] * width + search.owner];
+    if (nearest[cell] == search.row) return;
+    const int row = search.nearest[search.owner];
+    const word* line = row < 0 ? outer : row < height ? values + (i64)row * width : outer + width;
+    values[cell] = line[search.owner];
 }

@@ -8,7 +8,8 @@ from gsvm_gpu.backends import Array, Backend, backend_of
 from gsvm_gpu.backends.protocol.filters import Blur, Taps
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.grids.checks import CellSize, as_cell_size, as_grid
-from gsvm_gpu.grids.layer import Layer, Window, map_strips, window_shape, window_slices
+from gsvm_gpu.grids.layer import Layer, Window, window_shape, window_slices
+from gsvm_gpu.grids.tiles import blank, by_rows, is_tiled, kept, read_ahead
 from gsvm_gpu.wrong_types import naming_wrong_types
 
 # Where a Gaussian is cut off, in standard deviations. The first is SciPy's choice.
@@ -16,6 +17,7 @@ GAUSSIAN_REACH = 4.0
 _TWO_STEP_REACH = 4.5
 _SIGMAS_PER_STRIDE = 1.75  # Aliasing is then below 1e-6.
 _MAX_SIGMA = 1_000_000
+_LEAST_THINNED_ROWS = 32  # Fewer would not fill the CPU's vectors.
 
 
 @naming_wrong_types
@@ -37,9 +39,7 @@ def kernel_density(values: Array, sigma: float, cell_size: CellSize = 1.0) -> Ar
     float32 grid, on the device of `values`
     """
     layer = DensityLayer(values, sigma, cell_size)
-    density = layer.backend.xp.empty(layer.shape, np.float32)
-    map_strips(layer.backend, lambda rows: layer.read(rows, density[rows]), layer.shape)
-    return density
+    return by_rows(layer.read, layer.like, np.float32)
 
 
 class DensityLayer:
@@ -55,6 +55,7 @@ class DensityLayer:
         values = as_grid(values, "values")
         self.backend = backend = backend_of(values)
         self.shape = height, width = values.shape
+        self.like = blank(self.shape, backend, values)
         down, across = np.divide(as_cell_size(sigma, "sigma"), as_cell_size(cell_size))
         if max(down, across) > _MAX_SIGMA:
             raise InputError(
@@ -67,21 +68,50 @@ class DensityLayer:
         if min(down, across) < 2 * _SIGMAS_PER_STRIDE:
             weights, along_rows = _gaussian(down, GAUSSIAN_REACH), _gaussian(across, GAUSSIAN_REACH)
             rows = Taps(height, -(len(weights) // 2), 1, backend.asarray(weights[None]))
-            self.halo = max(len(weights), len(along_rows)) // 2
+            self.halo, stride = max(len(weights), len(along_rows)) // 2, 1
         else:
             thin_rows, rows = _two_steps(backend, height, down)
             thin_columns, columns = _two_steps(backend, width, across)
-            source = backend.filters.resample(source, thin_rows, thin_columns, columns)
-            along_rows = np.ones(1, np.float32)
+            source = _resampled(source, thin_rows, thin_columns, columns)
+            along_rows, stride = np.ones(1, np.float32), thin_rows.step
             self.halo = max(thin.step - 1 - thin.first for thin in (thin_rows, thin_columns))
+        source = read_ahead(source, rows.weights.shape[1] // 2, 1 / stride)
         self._blur = Blur(source, rows, backend.asarray(along_rows))
 
     def read(self, window: Window, out: Array | None = None) -> Array:
         """The window's densities. They are written to `out`, C-contiguous float32, if given."""
         if out is None:
             out = self.backend.xp.empty(window_shape(window, self.shape), np.float32)
-        self.backend.filters.blur(self._blur, *window_slices(window, self.shape), out)
+        (source, down, across), (rows, columns) = self._blur, window_slices(window, self.shape)
+        if out.size:
+            self.backend.filters.blur(Blur(*_under(source, down, rows), across), rows, columns, out)
         return out
+
+
+def _under(source: Array, taps: Taps, lines: slice) -> tuple[Array, Taps]:
+    """The rows of `source` that these `lines` are mixed from, and `taps` counted from the first."""
+    phases, length = taps.weights.shape
+    top, last = (
+        taps.first + taps.step * (line // phases) for line in (lines.start, lines.stop - 1)
+    )
+    top = min(max(top, 0), len(source) - 1)
+    return source[top : max(last + length, top + 1)], taps._replace(first=taps.first - top)
+
+
+def _resampled(source: Array, down: Taps, across: Taps, back: Taps) -> Array:
+    backend, width = backend_of(source), source.shape[1]
+
+    def resample(rows: slice) -> Array:
+        part, taps = _under(source, down, rows)
+        own = Taps(rows.stop - rows.start, taps.first + taps.step * rows.start, *taps[2:])
+        if not part.any():
+            return backend.xp.zeros((own.lines, width), np.float32)
+        return backend.filters.resample(part, own, across, back)
+
+    thinned = by_rows(resample, blank((down.lines, width), backend, source), np.float32, None)
+    if not is_tiled(source):
+        return thinned
+    return kept(thinned, rows=max(source.tiling.rows(width) // down.step, _LEAST_THINNED_ROWS))
 
 
 class NearbyShare:

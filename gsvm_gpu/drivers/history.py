@@ -49,7 +49,7 @@ class GrowthRate:
         )
         shares = [weight / sum(weights.values()) for weight in weights.values()]
         self._scales = list(zip(shares, layers[::2], layers[1::2], strict=True))
-        self.halo = max(layer.halo for layer in layers)
+        self.halo, self.like = max(layer.halo for layer in layers), layers[0].like
 
     def read(self, window: Window) -> Array:
         """The window's rates, in a new array."""

@@ -189,6 +189,21 @@ class _FromTiles(Tiled):
         return _joined([self._tile(tile)[own] for tile, own in _pieces(rows, height)])
 
 
+class _ReadAhead(Tiled):
+    def __init__(self, source: Tiled, height: int) -> None:
+        super().__init__(source.shape, source.dtype, source.backend, source.tiling)
+        self._source, self._height = source, height
+
+    def _rows(self, rows: slice) -> Array:
+        held = task_memory()
+        top, values = held.get(self._source, (0, ()))
+        if not top <= rows.start < rows.stop <= top + len(values):
+            top = rows.start
+            values = self._source[top : max(top + self._height, rows.stop)]
+            held[self._source] = top, values
+        return values[rows.start - top : rows.stop - top]
+
+
 class _Stored(Tiled):
     """In files of `height` rows. Bools are bits, and a tile of one value is just that value."""
 
@@ -263,15 +278,18 @@ class _Blank(Tiled):
         return self.backend.xp.zeros((rows.stop - rows.start, self.shape[1]), bool)
 
 
-def by_rows(work: RowsOf, like: Array, dtype: DTypeLike, cells: int = STRIP_CELLS) -> Array:
+def by_rows(work: RowsOf, like: Array, dtype: DTypeLike, cells: int | None = STRIP_CELLS) -> Array:
     """The grid whose rows `work` gives, in strips of `cells`. It has the shape and tiles of `like`.
 
-    If that is tiled, nothing is worked out until it is read or `kept`.
+    If that is tiled, nothing is worked out until it is read or `kept`. With `cells` None, `work` is
+    given all the rows that are wanted at once.
     """
     backend = backend_of(like)
     if is_tiled(like):
         # A GPU's strip would vary with its free memory, and so spoil the recipe.
         return _Derived(work, like, dtype, cells if backend.window_cells(1) == 1 else None)
+    if cells is None:
+        return work(slice(0, like.shape[0]))
     grid = backend.xp.empty(like.shape, dtype)
     map_strips(backend, lambda rows: grid.__setitem__(rows, work(rows)), like.shape, cells)
     return grid
@@ -352,6 +370,13 @@ def kept_when_read(grid: Array) -> Array:
         return grid
     shelf = Shelf.of(grid, grid.tiling.scratch)
     return _Stored(grid, shelf, grid.tiling.rows(grid.shape[1]), grid)
+
+
+def read_ahead(grid: Array, halo: int, share: float = 1) -> Array:
+    """For a grid that is read in strips that overlap. That `share` of a tile is read at once."""
+    if not is_tiled(grid):
+        return grid
+    return _ReadAhead(grid, math.ceil(share * grid.tiling.rows(grid.shape[1])) + 2 * halo)
 
 
 def over_tiles[Result](work: Callable[[slice], Result], like: Array) -> Iterator[Result]:

@@ -12,6 +12,7 @@ from gsvm_gpu.backends.protocol.moore import CLOSED, NOISE_BITS, SEGMENT, Growth
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.grids.land import count_cells
 from gsvm_gpu.grids.layer import map_strips
+from gsvm_gpu.grids.tiles import by_rows, with_halo
 from gsvm_gpu.growth.ensemble import Ensemble, Reference, count_outcomes, tally
 from gsvm_gpu.progress import stage
 from gsvm_gpu.wrong_types import naming_wrong_types
@@ -294,14 +295,19 @@ def with_progress(batches: Iterable[Growth], runs: int) -> Iterator[Growth]:
 
 def window_counts(marked: Array, radius: int) -> Array:
     """uint8: the true cells in the square that reaches `radius` cells from each cell."""
-    counts = marked.view(np.uint8)
-    for _ in range(2):
-        line, counts = counts, counts.copy(order="K")
-        for shift in range(1, radius + 1):
-            counts[shift:] += line[:-shift]
-            counts[:-shift] += line[shift:]
-        counts = counts.T
-    return counts
+
+    def count(rows: slice) -> Array:
+        wider, own = with_halo(rows, radius, len(marked))
+        counts = marked[wider].view(np.uint8)
+        for _ in range(2):
+            line, counts = counts, counts.copy(order="K")
+            for shift in range(1, radius + 1):
+                counts[shift:] += line[:-shift]
+                counts[:-shift] += line[shift:]
+            counts = counts.T
+        return counts[own]
+
+    return by_rows(count, marked, np.uint8, None)
 
 
 def _segments_of_zones(zone: Array, zones: int) -> Array:

@@ -12,35 +12,40 @@ from gsvm_gpu.backends.cpu import simd
 from gsvm_gpu.backends.cpu.compiling import compiled, inlined
 from gsvm_gpu.backends.cpu.simd import LANES, Vector
 from gsvm_gpu.backends.cpu.threads import for_spans
+from gsvm_gpu.backends.protocol.filters import NO_ROW, Beyond
 
 
-def distances(features: np.ndarray, aspect: float, unit: float) -> np.ndarray:
-    grid = _nearest_rows(features)
+def distances(features: np.ndarray, aspect: float, unit: float, beyond: Beyond) -> np.ndarray:
+    grid = _nearest_rows(features, beyond)
     for_spans(_measure_rows, len(grid), grid, aspect, unit)
     return grid
 
 
-def fill_gaps(values: np.ndarray, valid: np.ndarray, aspect: float) -> None:
-    for_spans(_fill_rows, len(values), _nearest_rows(valid), aspect, values)
+def fill_gaps(values: np.ndarray, valid: np.ndarray, aspect: float, beyond: Beyond) -> None:
+    for_spans(_fill_rows, len(values), _nearest_rows(valid, beyond), aspect, values, beyond.values)
 
 
-def _nearest_rows(features: np.ndarray) -> np.ndarray:
+def _nearest_rows(features: np.ndarray, beyond: Beyond) -> np.ndarray:
     nearest = np.empty(features.shape, np.float32)
+    ends = np.where(abs(beyond.rows) == NO_ROW, [[-np.inf], [np.inf]], beyond.rows).astype("f4")
     if nearest.size:
-        for_spans(_sweep_columns, features.shape[1], features, nearest, grain=1024)
+        for_spans(_sweep_columns, features.shape[1], features, ends, nearest, grain=1024)
     return nearest
 
 
 @compiled
-def _sweep_columns(start: int, stop: int, features: np.ndarray, nearest: np.ndarray) -> None:
-    carried = np.full(stop - start, -np.inf, np.float32)
+def _sweep_columns(
+    start: int, stop: int, features: np.ndarray, ends: np.ndarray, nearest: np.ndarray
+) -> None:
+    carried = ends[0, start:stop]
     for row in range(len(features)):
         here, found, out = np.float32(row), features[row, start:stop], nearest[row, start:stop]
         for column in range(len(carried)):
             above = carried[column]
             above = here if found[column] else above
             carried[column] = out[column] = above
-    for row in range(len(features) - 2, -1, -1):
+    carried = ends[1, start:stop]
+    for row in range(len(features) - 1, -1, -1):
         here, out = np.float32(row), nearest[row, start:stop]
         for column in range(len(carried)):
             above, below = out[column], carried[column]
@@ -62,7 +67,9 @@ def _measure_rows(start: int, stop: int, grid: np.ndarray, aspect: float, unit: 
 
 
 @compiled
-def _fill_rows(start: int, stop: int, grid: np.ndarray, aspect: float, values: np.ndarray) -> None:
+def _fill_rows(
+    start: int, stop: int, grid: np.ndarray, aspect: float, values: np.ndarray, beyond: np.ndarray
+) -> None:
     width = grid.shape[1]
     columns, rises, owners = _work_arrays(width)
     sources = np.empty(LANES)
@@ -74,8 +81,12 @@ def _fill_rows(start: int, stop: int, grid: np.ndarray, aspect: float, values: n
                 simd.store(sources, 0, _search_cells(left, columns, rises, owners)[1])
                 for lane in range(min(LANES, width - left)):
                     source = np.uintp(np.int64(sources[lane]))
-                    cell = np.uintp(np.int64(line[source])), source
-                    values[np.uintp(row), np.uintp(left + lane)] = values[cell]
+                    down = np.int64(line[source])
+                    if 0 <= down < len(values):
+                        value = values[np.uintp(down), source]
+                    else:
+                        value = beyond[np.uintp(down > 0), source]
+                    values[np.uintp(row), np.uintp(left + lane)] = value
 
 
 @compiled

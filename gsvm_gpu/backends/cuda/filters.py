@@ -13,7 +13,7 @@ from gsvm_gpu.backends import Array
 from gsvm_gpu.backends.cuda import runtime
 from gsvm_gpu.backends.cuda.device import free_bytes
 from gsvm_gpu.backends.cuda.runtime import WARP, Program, blocks_for, launch
-from gsvm_gpu.backends.protocol.filters import POINT_TILE, Blur, Shortlists, Taps
+from gsvm_gpu.backends.protocol.filters import POINT_TILE, Beyond, Blur, Shortlists, Taps
 
 _THREADS_PER_LAUNCH = 1 << 22  # Fills any GPU, and ends well before a display's watchdog acts.
 _USUAL_STEPS = 256  # What a thread of such a launch may do. Longer work gets fewer threads.
@@ -49,28 +49,29 @@ def _run(kernel: Any, threads: int, *arguments: Any, block: int = 256, steps: in
         )
 
 
-def distances(features: Array, aspect: float, unit: float) -> Array:
+def distances(features: Array, aspect: float, unit: float, beyond: Beyond) -> Array:
     out = runtime.cupy().empty(features.shape, np.float32)
     if out.size:
-        _run(_distance_kernel("measure_cells"), out.size, *_search(features, aspect), unit, out)
+        search = _search(features, aspect, beyond)
+        _run(_distance_kernel("measure_cells"), out.size, *search, unit, out)
     return out
 
 
-def fill_gaps(values: Array, valid: Array, aspect: float) -> None:
+def fill_gaps(values: Array, valid: Array, aspect: float, beyond: Beyond) -> None:
     kernel = _distance_kernel("fill_cells", values.itemsize)
-    _run(kernel, values.size, *_search(valid, aspect), values)
+    _run(kernel, values.size, *_search(valid, aspect, beyond), len(values), beyond.values, values)
 
 
 def _distance_kernel(name: str, word_bytes: int = 4) -> Any:
     return DISTANCES.kernel(name, word=f"u{8 * word_bytes}")
 
 
-def _search(features: Array, aspect: float) -> tuple[Any, ...]:
+def _search(features: Array, aspect: float, beyond: Beyond) -> tuple[Any, ...]:
     """The arguments with which a kernel finds each cell's nearest feature."""
     height, width = features.shape
     anchors, stride, known = blocks_for(width, WARP) + 1, 1, 0
     owners = runtime.cupy().empty((height, anchors), np.int32)
-    arguments = _nearest_rows(features), width, aspect, anchors, owners
+    arguments = _nearest_rows(features, beyond.rows), width, aspect, anchors, owners
     while stride * _REFINEMENT < anchors:
         stride *= _REFINEMENT
     while stride:
@@ -80,11 +81,11 @@ def _search(features: Array, aspect: float) -> tuple[Any, ...]:
     return arguments
 
 
-def _nearest_rows(features: Array) -> Array:
+def _nearest_rows(features: Array, beyond: Array) -> Array:
     cp, (height, width) = runtime.cupy(), features.shape
     bands = blocks_for(height, _BAND)
     firsts, lasts = cp.empty((bands, width), np.int32), cp.empty((bands, width), np.int32)
-    arguments = features, height, width, firsts, lasts
+    arguments = features, height, width, beyond, firsts, lasts
     _run(_distance_kernel("band_ends"), firsts.size, *arguments)
     for doubling in range((bands - 1).bit_length()):  # CuPy has no running minimum or maximum.
         reach = 1 << doubling

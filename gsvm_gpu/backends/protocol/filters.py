@@ -11,6 +11,17 @@ from gsvm_gpu.backends.protocol import Array
 POINT_TILE = 16
 """The side, in cells, of the tiles that share a shortlist of points."""
 
+NO_ROW = 1 << 30
+
+
+class Beyond(NamedTuple):
+    """Each column's nearest feature above a tile, and then that below it. Both are (2, columns)."""
+
+    rows: Array
+    """int32, counted from the tile's first row. With no feature, -NO_ROW and NO_ROW."""
+    values: Array
+    """Of the type of the tile's own."""
+
 
 class Taps(NamedTuple):
     """How to make `lines` rows or columns, each a weighted sum of consecutive lines of a source.
@@ -46,13 +57,13 @@ class Shortlists(NamedTuple):
 
 
 class FilterPrimitives(Protocol):
-    def distances(self, features: Array, aspect: float, unit: float) -> Array:
+    def distances(self, features: Array, aspect: float, unit: float, beyond: Beyond) -> Array:
         """float32 distance to the nearest true cell, or infinity. A cell is `unit` wide.
 
         The squared distance is columns^2 + (rows * aspect)^2, rounded to float64 at each step.
         """
 
-    def fill_gaps(self, values: Array, valid: Array, aspect: float) -> None:
+    def fill_gaps(self, values: Array, valid: Array, aspect: float, beyond: Beyond) -> None:
         """Copy unsigned `values` to other cells from the nearest `valid` one, which must exist.
 
         Ties go to the western cell, then to the northern.
