@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterable, Mapping
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 
-from gsvm_gpu.backends import Array, Backend, backend_of
+from gsvm_gpu.backends import Array, Backend, backend_of, to_host
+from gsvm_gpu.backends.cpu.threads import map_threads
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.grids.checks import as_grid
-from gsvm_gpu.grids.layer import ArrayLayer, Layer, Mapped, Window, map_strips, window_shape
+from gsvm_gpu.grids.layer import ArrayLayer, Layer, Mapped, Window, window_shape
+from gsvm_gpu.grids.tiles import is_tiled, over_cells
 
 _CPU = Backend("cpu")
+# Scattered cells are read in windows of at most so many cells, which end before any longer gap.
+_WINDOW_CELLS, _GAP_CELLS = 1 << 21, 1 << 18
 
 
 class DriverStack:
@@ -23,10 +28,12 @@ class DriverStack:
     shape : (rows, columns)
     layers : mapping from name to layer or array
         An array is moved to the stack's device. A layer must already answer there.
-    filled : mapping from name to sorted flat indices, optional
+    filled : mapping from name to a bool grid, or to sorted flat indices, optional
         The cells where a driver had no data, and was given a value.
     backend : Backend
         The device of every result. By default, the CPU.
+    like : grid, optional
+        A grid with the layers' tiles, if they have any. By default, one is sought among them.
     """
 
     def __init__(
@@ -36,6 +43,7 @@ class DriverStack:
         filled: Mapping[str, Array] | None = None,
         *,
         backend: Backend = _CPU,
+        like: Array | None = None,
     ) -> None:
         self.shape, self.backend = shape, backend
         self.layers = {name: self._as_layer(name, layer) for name, layer in layers.items()}
@@ -43,18 +51,24 @@ class DriverStack:
         self.filled = {
             name: self._on_device(cells) for name, cells in (filled or {}).items() if name in layers
         }
+        self.like = _first_tiled([like, *self.layers.values()])
+
+    @cached_property
+    def gap_mask(self) -> Array | None:
+        """A grid that is true where any driver was filled, or None. Do not sample those cells."""
+        distinct = {id(cells): cells for cells in self.filled.values()}.values()
+        grids = [cells for cells in distinct if cells.ndim == 2]
+        if listed := [cells for cells in distinct if cells.ndim == 1]:
+            grids.append(self.backend.xp.zeros(self.shape, bool))
+            for cells in listed:
+                grids[-1].reshape(-1)[cells] = True
+        return reduce(operator.or_, grids) if grids else None
 
     @cached_property
     def gaps(self) -> Array:
-        """Sorted flat indices of the cells where any driver was filled. Do not sample them."""
+        """`gap_mask` as sorted flat indices. Only for a region that is held in memory."""
         xp = self.backend.xp
-        distinct = {id(cells): cells for cells in self.filled.values()}
-        if len(distinct) <= 1:
-            return next(iter(distinct.values()), xp.empty(0, np.int64))
-        marked = xp.zeros(self.shape[0] * self.shape[1], bool)
-        for cells in distinct.values():
-            marked[cells] = True
-        return xp.flatnonzero(marked)
+        return xp.empty(0, np.int64) if self.gap_mask is None else xp.flatnonzero(self.gap_mask)
 
     def read(self, window: Window) -> Array:
         """Every driver in a window. Safe to call from threads.
@@ -81,16 +95,22 @@ class DriverStack:
         -------
         float32 array of shape (cells, drivers), in the order given
         """
-        cells = self.backend.asarray(flat_cells, np.int64)
-        if cells.size:
-            first, last = int(cells.min()), int(cells.max())
-            if first < 0 or last >= self.shape[0] * self.shape[1]:
-                raise InputError(
-                    f"The cell indices run from {first} to {last}; expected 0 to "
-                    f"{self.shape[0] * self.shape[1] - 1}, for a grid of {self.shape}."
-                )
-        planes = self._planes(cells.shape, lambda layer: self._gather(layer, cells))
-        return self.backend.xp.ascontiguousarray(planes.T)
+        cells = to_host(flat_cells).astype(np.int64)
+        if not cells.size:
+            return self.backend.xp.empty((0, len(self.names)), np.float32)
+        first, last = int(cells.min()), int(cells.max())
+        if first < 0 or last >= self.shape[0] * self.shape[1]:
+            raise InputError(
+                f"The cell indices run from {first} to {last}; expected 0 to "
+                f"{self.shape[0] * self.shape[1] - 1}, for a grid of {self.shape}."
+            )
+        if self.like is None:
+            order = np.argsort(cells, kind="stable")
+            table = self.backend.xp.empty((len(cells), len(self.names)), np.float32)
+            table[self.backend.asarray(order)] = self._at_rising(cells[order])
+            return table
+        found = over_cells(lambda own: to_host(self._at_rising(own)), self.like, cells)
+        return self.backend.asarray(found)
 
     def table(
         self, window: Window, cells: Array, low: Array | None = None, factor: Array | None = None
@@ -110,7 +130,7 @@ class DriverStack:
         C-contiguous float32 array of shape (cells, drivers)
         """
         cells = self.backend.asarray(cells, np.int64)
-        planes = self._planes(cells.shape, lambda layer: layer.read(window).take(cells))
+        planes = self._planes(cells.shape, lambda layer: take(layer, window, cells))
         if low is not None:
             planes -= self._per_driver(low, "low")
         if factor is not None:
@@ -120,7 +140,8 @@ class DriverStack:
     def with_layers(self, layers: Mapping[str, Layer | Array]) -> DriverStack:
         """A stack with further layers at its end. A layer of a known name replaces it in place."""
         kept = {name: cells for name, cells in self.filled.items() if name not in layers}
-        return DriverStack(self.shape, {**self.layers, **layers}, kept, backend=self.backend)
+        layers = {**self.layers, **layers}
+        return DriverStack(self.shape, layers, kept, backend=self.backend, like=self.like)
 
     def select(self, names: Iterable[str]) -> DriverStack:
         """A stack of just these drivers, in this order."""
@@ -131,7 +152,7 @@ class DriverStack:
                 f"the study has {', '.join(self.names)}."
             )
         layers = {name: self.layers[name] for name in names}
-        return DriverStack(self.shape, layers, self.filled, backend=self.backend)
+        return DriverStack(self.shape, layers, self.filled, backend=self.backend, like=self.like)
 
     def _on_device(self, array: Array) -> Array:
         """Unlike `Backend.asarray`, this never copies a broadcast array that is already there."""
@@ -157,20 +178,43 @@ class DriverStack:
             raise InputError(f"{name} has shape {numbers.shape}; expected ({len(self.names)},).")
         return numbers[:, None]
 
-    def _gather(self, layer: Layer, cells: Array) -> Array:
-        """A layer's values at some cells. One with no `at` is read in the strips that hold them."""
-        if hasattr(layer, "at"):
-            return layer.at(cells)
-        xp, width = self.backend.xp, self.shape[1]
-        values = xp.empty(len(cells), layer.read(slice(0, 1)).dtype)
+    def _at_rising(self, cells: np.ndarray) -> Array:
+        """`at`, for sorted cells on the host. Long runs of rows that hold none are not read."""
+        width = self.shape[1]
+        lines = cells // width
+        window, gap = (self.backend.window_cells(n) // width for n in (_WINDOW_CELLS, _GAP_CELLS))
+        ends = (np.diff(lines) > gap + 1) | (np.diff(lines // max(window, 1)) > 0)
 
-        def gather_strip(rows: slice) -> None:
-            inside = xp.flatnonzero((cells >= rows.start * width) & (cells < rows.stop * width))
-            if len(inside):
-                values[inside] = layer.read(rows).take(cells[inside] - rows.start * width)
+        def gather(own: np.ndarray) -> Array:
+            top, bottom = int(own[0] // width), int(own[-1] // width) + 1
+            own = self.backend.asarray(own)
+            rows, within = slice(top, bottom), own - top * width
 
-        map_strips(self.backend, gather_strip, self.shape)
-        return values
+            def fetch(layer: Layer) -> Array:
+                is_direct = self.like is None and hasattr(layer, "at")
+                return layer.at(own) if is_direct else take(layer, rows, within)
+
+            return self._planes(own.shape, fetch).T
+
+        runs = np.split(cells, 1 + np.flatnonzero(ends))
+        return self.backend.xp.concatenate(map_threads(gather, runs, self.backend.streams))
+
+
+def take(layer: Layer, window: Window, cells: Array) -> Array:
+    """A layer's values at flat indices within a window. Its own `take` may skip the other cells."""
+    if hasattr(layer, "take"):
+        return layer.take(window, cells)
+    return layer.read(window).take(cells)
+
+
+def _first_tiled(layers: Iterable[Layer | None]) -> Array | None:
+    """A tiled grid that one of these layers is, holds as `values` or `like`, or is made from."""
+    for layer in filter(lambda each: hasattr(each, "read"), layers):
+        inner = [getattr(layer, name, None) for name in ("values", "like")]
+        found = layer if is_tiled(layer) else _first_tiled([*inner, *getattr(layer, "layers", ())])
+        if found is not None:
+            return found
+    return None
 
 
 def _evaluate(layer: Layer, fetch: Callable[[Layer], Array], known: dict[int, Array]) -> Array:

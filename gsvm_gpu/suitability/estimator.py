@@ -178,6 +178,12 @@ def lower_medians(table: Floats) -> Floats:
     return np.quantile(table, 0.5, axis=0, method="lower") if len(table) else table.sum(axis=0)
 
 
+def sparse_centre(table: Floats) -> Floats:
+    """0 for the columns that often are, since scoring skips zeros, and else `lower_medians`."""
+    often_zero = 10 * (abs(table) < 1e-12).sum(axis=0) > len(table)
+    return np.where(often_zero, 0, lower_medians(table))
+
+
 def warn_if_capped(capped: int, fits: int, max_iter: int) -> None:
     if capped:
         message = (

@@ -18,9 +18,9 @@ from gsvm_gpu.suitability.estimator import (
     assign_folds,
     choices,
     logistic,
-    lower_medians,
     on_device_of,
     search_results,
+    sparse_centre,
     warn_if_capped,
 )
 from gsvm_gpu.suitability.prepared import prepared
@@ -243,7 +243,7 @@ def _rbf_model(
 ) -> RbfModel:
     """An SVM on the device. In float32 it may be shortened, with decision values within `error`."""
     real = accuracy_for(tol, 1, np.abs(weights).max(initial=0)).real
-    centre, scale = lower_medians(support), float(kernel_scale(gamma))
+    centre, scale = sparse_centre(support), float(kernel_scale(gamma))
     # With the signs mixed, partial sums stay small and float32 keeps its digits.
     order = np.random.default_rng(0).permutation(len(weights))
     vectors, weights = (support[order] - centre) * scale, weights[order]

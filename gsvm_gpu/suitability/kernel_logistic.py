@@ -11,7 +11,14 @@ from gsvm_gpu.backends import Array, Backend, get_backend, to_host
 from gsvm_gpu.backends.protocol.landmarks import MAX_LANDMARKS, MAX_REFITS, LandmarkModels
 from gsvm_gpu.backends.protocol.svm import kernel_scale
 from gsvm_gpu.errors import InputError
-from gsvm_gpu.suitability.estimator import Floats, GrowthClassifier, choices, logistic, on_device_of
+from gsvm_gpu.suitability.estimator import (
+    Floats,
+    GrowthClassifier,
+    choices,
+    logistic,
+    on_device_of,
+    sparse_centre,
+)
 from gsvm_gpu.suitability.prepared import prepared
 from gsvm_gpu.wrong_types import naming_wrong_types
 
@@ -226,7 +233,10 @@ def _models_on(
     backend: Backend, landmarks: Floats, coef: Floats, centre: Floats, scale: float
 ) -> LandmarkModels:
     count, padding = len(landmarks), -len(landmarks) % 4
-    landmarks = np.pad(landmarks, ((0, padding), (0, 0))).T
+    new_centre = sparse_centre(landmarks / scale + centre) if count else centre
+    shift = (new_centre - centre) * scale
+    landmarks = np.pad(landmarks - shift, ((0, padding), (0, 0))).T
     weights = np.insert(coef, [count] * padding, 0, axis=1)
+    weights[:, -1] += (coef[:, count:-1] * shift).sum(axis=1)
     landmarks, weights = (backend.asarray(each, np.float32) for each in (landmarks, weights))
-    return LandmarkModels(landmarks, weights, backend.asarray(centre), float(scale))
+    return LandmarkModels(landmarks, weights, backend.asarray(new_centre), float(scale))

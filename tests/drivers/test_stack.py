@@ -4,10 +4,12 @@ import numpy as np
 import pytest
 
 from gsvm_gpu.backends.cpu.threads import limit_threads, map_threads
+from gsvm_gpu.drivers.density import DensityLayer, NearbyShare
 from gsvm_gpu.drivers.stack import DriverStack
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.grids.layer import ArrayLayer, Mapped
 from gsvm_gpu.io import scratch
+from tests.tiling import tiled, tiles_of, untiled
 
 A, B = np.random.default_rng(0).random((2, 700, 900), np.float32)
 
@@ -45,6 +47,34 @@ def test_gaps_follow_the_layers(stack):
     assert stack.select(["c", "b"]).gaps.tolist() == [2, 5]
     changed = stack.with_layers({"b": A, "d": B})
     assert (changed.names, changed.gaps.tolist()) == (("a", "b", "c", "d"), [1, 5])
+
+
+def varied_stack(values, as_grid):
+    marked = as_grid(values > 0.7)
+    layers = {
+        "root": Mapped(np.sqrt, DensityLayer(marked, 1.5)),
+        "wide": DensityLayer(marked, 5),
+        "nearby": NearbyShare(ArrayLayer(marked), values.shape, 1),
+        "plain": as_grid(values),
+    }
+    return DriverStack(values.shape, layers, {"root": marked, "plain": as_grid(values < 0.1)})
+
+
+@pytest.mark.parametrize(("tile", "count"), [(1, 3), (250, 40), (900, 2000)])
+def test_scattered_cells_are_the_same_in_tiles(monkeypatch, tile, count):
+    monkeypatch.setattr("gsvm_gpu.drivers.stack._WINDOW_CELLS", 600)
+    monkeypatch.setattr("gsvm_gpu.drivers.stack._GAP_CELLS", 200)
+    values = A[:23, :101].copy()
+    cells = np.append(np.random.default_rng(tile).integers(values.size, size=count), [2322, 0])
+    whole = varied_stack(values, np.asarray)
+    expected = whole.read(slice(None)).reshape(4, -1)[:, cells].T
+    np.testing.assert_array_equal(whole.at(cells), expected)
+    with tiles_of(tile):
+        stack = varied_stack(values, tiled)
+        assert whole.like is None and stack.select(["nearby"]).like is not None
+        np.testing.assert_array_equal(stack.at(cells), expected)
+        np.testing.assert_array_equal(untiled(stack.gap_mask), (values > 0.7) | (values < 0.1))
+        assert stack.select(["wide"]).gap_mask is None
 
 
 def test_a_stack_can_be_sent_to_another_process(stack):

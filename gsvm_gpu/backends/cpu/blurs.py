@@ -10,6 +10,7 @@ from gsvm_gpu.backends.protocol.filters import Blur, Taps
 
 _BLOCK = 4 * LANES  # Cells whose sums are kept in registers.
 _CACHED_COLUMNS = 512  # So many columns of all the rows in one sum fit the first-level cache.
+_COST_OF_ONE_CELL = 200  # Against that of a cell in a whole window.
 _UNCHANGED = np.ones(1, np.float32)
 
 
@@ -32,6 +33,30 @@ def resample(values: np.ndarray, down: Taps, across: Taps, back: Taps) -> np.nda
 
 def blur(blur: Blur, rows: slice, columns: slice, out: np.ndarray) -> None:
     _mix_rows(blur.source, blur.down, blur.across, rows.start, columns.start, out)
+
+
+def blur_at(blur: Blur, rows: slice, columns: slice, cells: np.ndarray) -> np.ndarray:
+    height, width = rows.stop - rows.start, columns.stop - columns.start
+    if len(cells) * _COST_OF_ONE_CELL < height * width:
+        out = np.empty((len(cells), 1, 1), np.float32)
+        _mix_cells(*blur, rows.start + cells // width, columns.start + cells % width, out)
+        return out.ravel()
+    out = np.empty((height, width), np.float32)
+    _mix_rows(*blur, rows.start, columns.start, out)
+    return out.take(cells, mode="clip")
+
+
+@compiled
+def _mix_cells(
+    source: np.ndarray,
+    taps: Taps,
+    across: np.ndarray,
+    rows: np.ndarray,
+    columns: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    for at in range(len(rows)):
+        _mix_rows(source, taps, across, rows[at], columns[at], out[at])
 
 
 @compiled

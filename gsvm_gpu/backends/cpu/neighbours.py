@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from gsvm_gpu.backends.cpu import simd
 from gsvm_gpu.backends.cpu.compiling import compiled, inlined
 from gsvm_gpu.backends.cpu.dual import Reals
-from gsvm_gpu.backends.cpu.rbf import Cells, empty_cells, load_cells
 from gsvm_gpu.backends.cpu.simd import LANES, Vector, fma, item, load, store, where
+from gsvm_gpu.backends.cpu.tables import Cells, empty_cells, load_cells
 from gsvm_gpu.backends.cpu.threads import for_spans, map_threads
 from gsvm_gpu.backends.protocol.neighbours import (
     EAST,
@@ -234,7 +234,7 @@ def average_models(X: Reals, places: Reals, models: LocalModels) -> Reals:
         order = _whole_vectors(_along_curve(places[part]))
         parts = _split_places(places[part], order, models.origin, models.scale)
         scratch = _Scratch(
-            empty_cells(X.shape[1], np.float32),
+            empty_cells(X, np.float32),
             np.empty(len(table) + LANES, np.int32),
             simd.aligned_zeros((2, LANES), np.float64),
             simd.aligned_zeros((len(table), LANES), np.float64),
@@ -389,7 +389,9 @@ def _average(
             for axis in range(2):
                 scratch.places[axis, lane] = given_places[rows[lane], axis]
         _choose_sites(models, sites, lists.squared, surely_within, scratch)
-        used = load_cells(X, rows, models.centre, 1.0, scratch.cells)
+        for lane in range(LANES):
+            scratch.cells.starts[lane] = rows[lane] * X.shape[1]
+        used = load_cells(X, models.centre, 1.0, scratch.cells)
         _find_odds(models.table, sites, used, scratch.cells, scratch.odds)
         mean = _weighted_mean(place, has_rest, models.table, sites, scratch)
         store(scratch.cells.values, 0, mean)

@@ -10,10 +10,11 @@ from numpy.typing import DTypeLike, NDArray
 
 from gsvm_gpu.backends.cpu import simd
 from gsvm_gpu.backends.cpu.compiling import compiled, inlined
-from gsvm_gpu.backends.cpu.simd import LANES, Vector, item, load, store
+from gsvm_gpu.backends.cpu.simd import LANES, Vector, fma, item, load, store
 from gsvm_gpu.backends.protocol.svm import FARTHEST_POINT
 
 Reals = NDArray[np.floating]
+Indices = NDArray[np.int32]
 
 
 def _shuffle(builder: Any, a: Any, b: Any, lanes: Any) -> Any:
@@ -91,7 +92,10 @@ def _scale(planes: Reals, low: Reals, factor: Reals, table: Reals) -> None:
     for cell in range(0, whole, LANES):
         for group in range(0, width, 4):
             at = min(group, width - 4)  # The last four overlap those before.
-            a, b = _scaled(planes, low, factor, at, cell), _scaled(planes, low, factor, at + 1, cell)
+            a, b = (
+                _scaled(planes, low, factor, at, cell),
+                _scaled(planes, low, factor, at + 1, cell),
+            )
             c = _scaled(planes, low, factor, at + 2, cell)
             d = _scaled(planes, low, factor, at + 3, cell)
             _store_columns(table, cell * width + at, width, (a, b, c, d))
@@ -108,8 +112,7 @@ class Cells(NamedTuple):
     given: Reals
     values: Reals
     """Centred and scaled."""
-    used: NDArray[np.int32]
-    """The features that may not be 0 in every cell. The others add nothing to a plane."""
+    used: Indices
 
 
 def empty_cells(X: Reals, real: DTypeLike) -> Cells:
@@ -119,7 +122,10 @@ def empty_cells(X: Reals, real: DTypeLike) -> Cells:
 
 @inlined
 def load_cells(X: Reals, centre: Reals, scale: float, cells: Cells) -> int:
-    """Fill `cells` from the rows of X at their `starts`, and count the features that they use."""
+    """Fill `cells` from the rows of X at their `starts`, and count the features that they use.
+
+    The other features are 0 in every cell, so a plane has the same bits without them.
+    """
     width = X.shape[1]
     if width < 4:
         for feature in range(width):
@@ -128,11 +134,7 @@ def load_cells(X: Reals, centre: Reals, scale: float, cells: Cells) -> int:
     else:
         for group in range(0, width, 4):
             at = min(group, width - 4)
-            a, b, c, d = _load_columns(X, cells.starts, at)
-            store(cells.given, at * LANES, a)
-            store(cells.given, (at + 1) * LANES, b)
-            store(cells.given, (at + 2) * LANES, c)
-            store(cells.given, (at + 3) * LANES, d)
+            store_four(cells.given, at, _load_columns(X, cells.starts, at))
     used = 0
     for feature in range(width):
         store(cells.values, feature * LANES, 0)
@@ -153,3 +155,25 @@ def load_next_cells(X: Reals, start: int, centre: Reals, scale: float, cells: Ce
     for lane in range(LANES):
         cells.starts[lane] = min(start + lane, len(X) - 1) * X.shape[1]
     return load_cells(X, centre, scale, cells)
+
+
+@inlined
+def add_planes(
+    sums: tuple[Vector, ...], slopes: Reals, rows: tuple[int, ...], values: Reals, used: Indices
+) -> tuple[Vector, ...]:
+    """Four `sums`, each plus the `used` rows of `values` times the slopes from a flat index on."""
+    (a, b, c, d), (i, j, k, m) = sums, rows
+    for slot in range(len(used)):
+        feature = item(used, slot)
+        x = load(values, feature * LANES)
+        a, b = fma(x, item(slopes, i + feature), a), fma(x, item(slopes, j + feature), b)
+        c, d = fma(x, item(slopes, k + feature), c), fma(x, item(slopes, m + feature), d)
+    return a, b, c, d
+
+
+@inlined
+def store_four(rows: Reals, first: int, four: tuple[Vector, ...]) -> None:
+    store(rows, first * LANES, four[0])
+    store(rows, (first + 1) * LANES, four[1])
+    store(rows, (first + 2) * LANES, four[2])
+    store(rows, (first + 3) * LANES, four[3])
