@@ -54,6 +54,7 @@ class Record(Listener):
             self.notes.append(message)
 
 
+_NOBODY = (Listener(),)
 _listeners: ContextVar[tuple[Listener, ...]] = ContextVar("listeners", default=())
 _stage: ContextVar[str] = ContextVar("stage", default="Working")
 _held: ContextVar[list[str] | None] = ContextVar("held notes", default=None)
@@ -69,8 +70,21 @@ def listening(listener: Listener) -> Iterator[None]:
 
 
 @contextmanager
+def unheard() -> Iterator[None]:
+    """Nobody hears of the block's stages."""
+    token = _listeners.set(_NOBODY)
+    try:
+        yield
+    finally:
+        _listeners.reset(token)
+
+
+@contextmanager
 def stage(name: str, total: float | None = None) -> Iterator[Advance]:
     """Mark a stretch of work. Call the yielded function with each amount of `total` done."""
+    if _listeners.get() is _NOBODY:
+        yield lambda done: None
+        return
     with ExitStack() as stack:
         hooks = [stack.enter_context(each.stage(name, total)) for each in _listeners.get()]
         stack.callback(_stage.set, _stage.get())  # A generator may end in another context.

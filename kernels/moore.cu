@@ -14,13 +14,15 @@ constexpr u32 LAST_NOISE = (1 << NOISE_BITS) - 1;
 // What a block does alone in one launch. This keeps a launch far shorter than a watchdog allows.
 constexpr u32 SMALL_PHASE = 16 * THREADS, MAX_PHASES = 256;
 
-enum Phase : u32 { START, NEW_STAGE, NEW_ZONE, SCORE, NARROW, TAKE, FINISHED };
+enum Phase : u32 { START, NEW_STAGE, NEW_ZONE, SCORE, NARROW, TAKE, DEVELOP, FINISHED };
 
 // What a run's blocks are to do. It changes only between phases, and starts as zeros.
 struct Plan {
     Phase phase;
     u32 runs_done, step, zone, attempt;
     u32 placed, owed;    // Cells that the run has so far, and that the zone still wants.
+    u32 developed;       // Those of its cells that the state shows: all from earlier attempts.
+    u32 is_short;        // Whether this attempt leaves any zone short.
     u32 floor, stride;   // SCORE lists what reaches `floor`, in every `stride`th segment.
     u32 listed;          // The length of that list.
     u32 low, high, rank; // NARROW seeks the key of this rank, from the top, among those in range.
@@ -45,6 +47,7 @@ struct World {
     const int* stage_of_step;
     const u16* zone;
     const i64* zone_segments;
+    u32 top;
 };
 
 // One run's arrays.
@@ -92,11 +95,13 @@ __device__ inline float noise_at(const World& world, const Run& run, const Plan&
     u32 draw;
     if (side) {
         const u32 column = cell % world.columns, shifted = column + family / side % side;
-        const u32 down = (cell / world.columns + family % side) / side, across = shifted / side;
+        const u32 down = (world.top + cell / world.columns + family % side) / side;
+        const u32 across = shifted / side;
         parcel_end = cell + min(side - shifted % side, world.columns - column);
         draw = philox(world.seed, down, across, family, ~0u).x + run.number % FAMILY * GOLDEN_STEP;
     } else {
-        draw = philox(world.seed, cell, plan.step, run.number, plan.attempt).x;
+        const u32 in_region = world.top * world.columns + cell;
+        draw = philox(world.seed, in_region, plan.step, run.number, plan.attempt).x;
     }
     return world.noise[draw >> (32 - NOISE_BITS)];
 }
@@ -137,7 +142,7 @@ __device__ inline u32 score(const World& world, const Run& run, const Plan& plan
     return highest;
 }
 
-// Counts a new cell into its window, and voids the peaks there.
+// Counts a new cell into its window, and voids the peaks there if there are any.
 __device__ inline void develop(const World& world, const Run& run, u32 cell) {
     const u32 row = cell / world.columns, column = cell % world.columns;
     const u32 left = column - min(column, 2u), width = min(column + 3, world.columns) - left;
@@ -148,18 +153,15 @@ __device__ inline void develop(const World& world, const Run& run, u32 cell) {
         u64* words = (u64*)run.state + first / 8;
         atomicAdd(words, ones << 8 * (first % 8));
         if (last / 8 != first / 8) atomicAdd(words + 1, ones >> 8 * (8 - first % 8));
-        run.peaks[first / SEGMENT] = run.peaks[last / SEGMENT] = __uint_as_float(VOID_PEAK);
+        if (run.peaks)
+            run.peaks[first / SEGMENT] = run.peaks[last / SEGMENT] = __uint_as_float(VOID_PEAK);
     }
 }
 
-// Develops a listed cell if it is above the cut. If it ties at the cut, it gets its next key.
+// Picks a listed cell if it is above the cut. If it ties at the cut, it gets its next key.
 __device__ inline void take(const World& world, const Run& run, const Plan& plan, u32 at) {
     const u32 key = run.keys[at], cell = run.cells[at];
-    if (key > plan.low - plan.is_clean) {
-        run.picks[atomicAdd(&run.progress->placed, 1u)] = cell;
-        const bool is_last_turn = plan.step + 1 == world.steps && plan.zone + 1 == world.zones;
-        if (!is_last_turn || plan.listed < plan.owed) develop(world, run, cell);
-    }
+    if (key > plan.low - plan.is_clean) run.picks[atomicAdd(&run.progress->placed, 1u)] = cell;
     if (plan.is_clean) return;
     if (key != plan.low) run.keys[at] = 0;
     else if (plan.tie_rule) run.keys[at] = cell + 1;
@@ -175,6 +177,7 @@ __device__ inline int bin_shift(const Plan& plan) {
 __device__ inline u32 items_in(const World& world, const Plan& plan) {
     if (plan.phase == START || plan.phase == NEW_STAGE) return world.segments;
     if (plan.phase == NARROW || plan.phase == TAKE) return plan.listed;
+    if (plan.phase == DEVELOP) return plan.placed - plan.developed;
     if (plan.phase != SCORE) return 0;
     const i64* span = world.zone_segments + 2 * plan.zone;
     return (span[1] - span[0] + plan.stride - 1) / plan.stride;
@@ -211,6 +214,9 @@ __device__ inline void work(const World& world, const Run& run, const Plan& plan
         __syncthreads();
         for (u32 bin = threadIdx.x; bin < BINS; bin += THREADS)
             if (bins[bin]) atomicAdd(&run.progress->bins[bin], bins[bin]);
+    } else if (plan.phase == DEVELOP) {
+        for (i64 at = first; at < items; at += stride)
+            develop(world, run, run.picks[plan.developed + at]);
     } else {
         for (i64 at = first; at < items; at += stride) take(world, run, plan, at);
     }
@@ -243,17 +249,27 @@ __device__ inline void plan_narrow(Plan& plan, u32 low, u32 high, u32 rank) {
     plan.phase = NARROW, plan.low = low, plan.high = high, plan.rank = rank;
 }
 
-// Leaves what is still owed to the next step, and moves on to the next zone, step or run.
-__device__ inline void end_zone(const World& world, const Run& run, Plan& plan) {
-    const bool is_last_step = plan.step + 1 == world.steps;
-    if (!is_last_step) run.quotas[(plan.step + 1) * world.zones + plan.zone] += plan.owed;
-    plan.phase = NEW_ZONE;
-    if (++plan.zone < world.zones) return;
+// Moves on to the next attempt, step or run.
+__device__ inline void end_attempt(const World& world, const Run& run, Plan& plan) {
+    const bool goes_on = plan.is_short && plan.placed > plan.developed;
+    plan.phase = NEW_ZONE, plan.developed = plan.placed, plan.is_short = false;
+    plan.attempt = goes_on ? plan.attempt + 1 : 0;
+    if (goes_on) return;
     run.ends[plan.step++] = plan.placed;
-    plan.zone = 0;
-    if (is_last_step) plan.phase = START, ++plan.runs_done;
+    if (plan.step == world.steps) plan.phase = START, ++plan.runs_done;
     else if (world.stage_of_step[plan.step] != world.stage_of_step[plan.step - 1])
         plan.phase = NEW_STAGE;
+}
+
+// The step's quota becomes what is still owed. After the last zone, the new cells are developed.
+__device__ inline void end_zone(const World& world, const Run& run, Plan& plan) {
+    run.quotas[plan.step * world.zones + plan.zone] = plan.owed;
+    plan.phase = NEW_ZONE, plan.is_short |= plan.owed > 0;
+    if (++plan.zone < world.zones) return;
+    plan.zone = 0;
+    if (plan.placed > plan.developed && (plan.is_short || plan.step + 1 < world.steps))
+        plan.phase = DEVELOP;
+    else end_attempt(world, run, plan);
 }
 
 __device__ inline void plan_after_score(const World& world, const Run& run, Plan& plan) {
@@ -285,16 +301,18 @@ __device__ inline void plan_next(const World& world, const Run& run, Plan& plan)
         else plan.phase = TAKE;
         return;
     }
-    if (plan.phase == START) plan.step = plan.placed = run.progress->placed = 0;
+    if (plan.phase == DEVELOP) return end_attempt(world, run, plan);
+    if (plan.phase == START) plan.step = plan.placed = plan.developed = run.progress->placed = 0;
     if (plan.phase == TAKE) {
         ++plan.tie_rule;
         if (!plan.is_clean) return plan_narrow(plan, 1, ~0u, plan.rank);
         const u32 taken = min(plan.listed, plan.owed);
-        plan.placed += taken, plan.owed -= taken, ++plan.attempt;
-    } else {
-        plan.owed = min(run.quotas[plan.step * world.zones + plan.zone], (i64)world.developable);
-        plan.attempt = 0;
+        plan.placed += taken, plan.owed -= taken;
+        return end_zone(world, run, plan);
     }
+    const i64* quota = run.quotas + plan.step * world.zones + plan.zone;
+    const i64 left_over = plan.step && !plan.attempt ? *(quota - world.zones) : 0;
+    plan.owed = min(*quota + left_over, (i64)world.developable);
     if (plan.owed) plan_score(plan, LEAST_SCORE, PILOT_STRIDE);
     else end_zone(world, run, plan);
 }
@@ -312,7 +330,7 @@ advance(u32 rows, u32 columns, u32 segments, u32 steps, u32 zones, u32 parcel, u
     __shared__ bool is_last;
     const World world = {rows, columns, segments, steps, zones, parcel, developable, seed,
                          start_state, start_peaks, surfaces, weights, noise, stage_of_step,
-                         zone, zone_segments};
+                         zone, zone_segments, 0};
     const i64 team = blockIdx.x % teams;
     u32 block = blockIdx.x / teams, blocks = gridDim.x / teams;
     Run run;
@@ -349,6 +367,36 @@ advance(u32 rows, u32 columns, u32 segments, u32 steps, u32 zones, u32 parcel, u
         if (plan.phase == FINISHED || phases == MAX_PHASES || items_in(world, plan) > SMALL_PHASE)
             return;
     }
+}
+
+// The next two serve one run on one tile.
+extern "C" __global__ void develop_cells(u32 rows, u32 columns, const u32* cells, u32 count,
+                                         uint4* state) {
+    World world = {rows, columns};
+    Run run = {0, nullptr, state};
+    if (grid_thread() < count) develop(world, run, cells[grid_thread()]);
+}
+
+// Writes each cell's score, or 0 if it is under its zone's floor. `sampled` gets those of every
+// PILOT_STRIDEth segment, whatever they are.
+extern "C" __global__ void score_cells(u32 top, u32 columns, u32 cells, u32 zones, u32 parcel,
+                                       u64 seed, u32 number, u32 step, u32 attempt, const u8* state,
+                                       const float* surface, const float* weights,
+                                       const float* noise, const u16* zone, const float* floors,
+                                       float* scores, float* sampled) {
+    if (grid_thread() >= cells) return;
+    const u32 cell = grid_thread(), segment = cell / SEGMENT;
+    World world = {};
+    world.top = top, world.columns = columns, world.parcel = parcel;
+    world.seed = seed, world.noise = noise;
+    Plan plan = {};
+    plan.step = step, plan.attempt = attempt;
+    u32 parcel_end;
+    float score = surface[cell] * weights[min((u32)state[cell], CLOSED - 1u)];
+    if (score > 0) score *= noise_at(world, Run{number}, plan, cell, parcel_end);
+    scores[cell] = score >= floors[zones > 1 ? zone[cell] : 0] ? score : 0;
+    if (segment % PILOT_STRIDE == 0)
+        sampled[segment / PILOT_STRIDE * SEGMENT + cell % SEGMENT] = score;
 }
 
 // Calls visit(run, step, cell) for every new cell. Each step of each run has as many blocks.

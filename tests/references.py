@@ -1,5 +1,7 @@
 """Plain statements of each method, which share no code with the package."""
 
+import itertools
+
 import numpy as np
 from scipy import ndimage, optimize, special
 from sklearn.svm import SVC
@@ -22,30 +24,27 @@ def dense_moore(urban, allowed, surfaces, quotas, rule, seed, run, zones=0):
     owed = np.zeros(quotas.shape[1], int)
     for step, surface in enumerate(surfaces):
         owed += quotas[step]
-        for zone in range(len(owed)):
-            attempt = 0
-            while owed[zone]:
-                near = ndimage.convolve(urban.astype(int), np.ones((5, 5), int), mode="constant")
-                share = (near + rule.reach) / (24 + rule.reach)
-                omega = np.where(share > 0, share**rule.strength, 0).astype(np.float32)
-                draw, tie, _, _ = philox(seed, cell, step, run, attempt)
-                if side := rule.parcel:
-                    (row, column), family = np.indices(urban.shape), run // 144
-                    parcel = (row + family % side) // side, (column + family // side % side) // side
-                    draw = philox(seed, *parcel, family, 2**32 - 1)[0] + run % 144 * 0x9E3779B9
-                    draw %= 2**32
-                r = (4095.5 - (draw >> 20)) / 4096
-                gamma = (1 + (-np.log(r)) ** rule.alpha).astype(np.float32)
+        for attempt in itertools.count():
+            near = ndimage.convolve(urban.astype(int), np.ones((5, 5), int), mode="constant")
+            share = (near + rule.reach) / (24 + rule.reach)
+            omega = np.where(share > 0, share**rule.strength, 0).astype(np.float32)
+            draw, tie, _, _ = philox(seed, cell, step, run, attempt)
+            if side := rule.parcel:
+                (row, column), family = np.indices(urban.shape), run // 144
+                parcel = (row + family % side) // side, (column + family // side % side) // side
+                draw = philox(seed, *parcel, family, 2**32 - 1)[0] + run % 144 * 0x9E3779B9
+                draw %= 2**32
+            r = (4095.5 - (draw >> 20)) / 4096
+            gamma = (1 + (-np.log(r)) ** rule.alpha).astype(np.float32)
+            before = owed.sum()
+            for zone in np.flatnonzero(owed):
                 score = surface * omega * gamma * (allowed & ~urban & (zones == zone))
-                best = np.lexsort((cell.ravel(), tie.ravel() | 1, score.ravel()))[::-1][
-                    : owed[zone]
-                ]
-                best = best[score.flat[best] > 0]
-                if not len(best):
-                    break
+                best = np.lexsort((cell.ravel(), tie.ravel() | 1, score.ravel()))[::-1]
+                best = best[score.flat[best] > 0][: owed[zone]]
                 urban.flat[best], step_of.flat[best] = True, step
                 owed[zone] -= len(best)
-                attempt += 1
+            if owed.sum() in (0, before):
+                break
     return step_of
 
 

@@ -17,13 +17,13 @@ from tests.small_city import QUICK, small_city
 MASK = np.random.default_rng(0).random((30, 40)) < 0.05
 
 
-def test_the_quick_mode_is_strict_and_launches_nothing(quick_emulator, cpu):
+def test_the_quick_mode_is_strict_and_launches_nothing(quick_emulator):
     cuda = Backend("cuda")
-    found = cuda.filters.distances(cuda.asarray(MASK), 1.0, 1.0)
+    found = distance_to(cuda.asarray(MASK))
     assert (quick_emulator.to_host, quick_emulator.launches) == (0, [])
-    assert np.array_equal(found.get(), cpu.filters.distances(MASK, 1.0, 1.0))
+    assert np.array_equal(found.get(), distance_to(MASK))
     with pytest.raises(EmulatorError, match="host array"):
-        cuda.filters.fill_gaps(found.view(np.uint32), MASK, 1.0)
+        cuda.filters.fill_gaps(found.view(np.uint32), MASK, 1.0, None)
 
 
 @pytest.mark.parametrize("device", ["cpu", "cuda"])

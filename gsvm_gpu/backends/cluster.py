@@ -121,6 +121,16 @@ def on_cluster(scheduler: Scheduler, device: str = "auto") -> Iterator[None]:
         yield
 
 
+@contextmanager
+def off_cluster() -> Iterator[None]:
+    """Within the block, work stays in this process."""
+    token = _cluster.set(None)
+    try:
+        yield
+    finally:
+        _cluster.reset(token)
+
+
 def _connect(address: str) -> Any:
     try:
         from distributed import Client

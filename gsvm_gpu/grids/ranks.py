@@ -67,6 +67,8 @@ def cuts_passed(
         pivots = _items_at_cuts(columns, zone, cuts, among)
         return _edges_passed(pivots, columns, zone) - zone.astype(np.int64) * cuts.shape[1]
     xp, zone = backend.xp, zone.astype(np.uint64)
+    if not len(items):
+        return xp.zeros(0, np.int64)
     edges = xp.searchsorted(xp.sort(zone), xp.arange(len(cuts) + 1, dtype=np.uint64))[:, None]
     # As places in the order of all items, zone after zone.
     places = xp.minimum(edges[:-1] + backend.asarray(cuts), edges[1:]).ravel()

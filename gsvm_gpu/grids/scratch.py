@@ -5,6 +5,7 @@ all. So any process may make any tile, twice if need be, and a stopped command f
 """
 
 import hashlib
+import math
 import shutil
 import threading
 import uuid
@@ -76,10 +77,16 @@ class Shelf:
                     file.write(array.data)  # Unlike `np.save`, this says why it fails.
             partial.replace(self._file(tile))
 
-    def get(self, tile: int, count: int) -> list[np.ndarray]:
-        """The first `count` arrays of a tile."""
+    def take_over(self, other: "Shelf", tiles: Iterable[int]) -> None:
+        """Move these tiles here from a shelf that is no longer needed."""
+        with _explained(self.folder.parent):
+            for tile in tiles:
+                other._file(tile).replace(self._file(tile))
+
+    def get(self, tile: int, count: int, skip: int = 0) -> list[np.ndarray]:
+        """The first `count` arrays of a tile, but for the first `skip` of them."""
         with _explained(self.folder.parent), self._file(tile).open("rb") as file:
-            return [_read(file, slice(None)) for _ in range(count)]
+            return [_read(file, slice(0 if at < skip else None)) for at in range(count)][skip:]
 
     def rows(self, tile: int, rows: slice) -> np.ndarray:
         """Some rows of a tile's first array. One that has no rows but a single value is whole."""
@@ -93,10 +100,11 @@ def _read(file: BinaryIO, rows: slice, least_axes: int = 1) -> np.ndarray:
     shape, _, dtype = np.lib.format.read_array_header_1_0(file)
     wanted = range(shape[0])[rows if len(shape) >= least_axes else slice(None)]
     values = np.empty((len(wanted), *shape[1:]), dtype)
-    if values.size:
-        file.seek(wanted.start * values[:1].nbytes, 1)
-        if file.readinto(values.data) != values.nbytes:  # type: ignore[attr-defined]
-            raise OSError(0, "A file there is cut short")
+    row_bytes = math.prod(shape[1:]) * dtype.itemsize
+    file.seek(wanted.start * row_bytes, 1)
+    if values.size and file.readinto(values.data) != values.nbytes:  # type: ignore[attr-defined]
+        raise OSError(0, "A file there is cut short")
+    file.seek((shape[0] - wanted.stop) * row_bytes, 1)
     return values
 
 

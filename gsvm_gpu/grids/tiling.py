@@ -15,9 +15,9 @@ from threading import Semaphore
 from typing import Any
 
 from gsvm_gpu.backends import Backend
-from gsvm_gpu.backends.cluster import Shared, slots, stream
+from gsvm_gpu.backends.cluster import Shared, off_cluster, slots, stream
 from gsvm_gpu.backends.cpu.threads import map_threads, thread_count
-from gsvm_gpu.progress import tile_pass
+from gsvm_gpu.progress import tile_pass, unheard
 
 STRIP_CELLS = 1 << 18
 """A strip suits a core's cache. Tiles hold whole strips, so that both cut a grid in one way."""
@@ -86,7 +86,7 @@ def _task_of[Item, Result](
 ) -> list[Result]:
     token = _task.set({})
     try:
-        with tiled_by(None):
+        with tiled_by(None), off_cluster(), unheard():
             return [work(item) for item in items]
     finally:
         _task.reset(token)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -70,7 +71,7 @@ class Amounts:
         return found
 
 
-def add_by_key(first: tuple[Array, ...], second: tuple[Array, ...]) -> list[Array]:
+def add_by_key(first: Sequence[Array], second: Sequence[Array]) -> list[Array]:
     """The sum of two sparse tables. Each is a column of rising, distinct keys, then of values."""
     xp = backend_of(first[0]).xp
     keys = xp.concatenate([first[0], second[0]])

@@ -5,14 +5,15 @@ would date favoured land before its policy. So the years before each policy are 
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gsvm_gpu.backends import Array, Backend, backend_of
-from gsvm_gpu.backends.protocol.moore import Growth
+from gsvm_gpu.grids.agreement import ALONE, Among
 from gsvm_gpu.grids.ranks import Key, cuts_passed
+from gsvm_gpu.growth.batches import AnyGrowth, Sums, first_steps
 
 _PHASE = 2**16  # More than any mean step.
 
@@ -25,23 +26,22 @@ class Deadline(NamedTuple):
     """(2, items): the runs that develop each before this step, and the sum of their steps."""
 
 
-class EarlyCounts(dict[int, Array]):
-    """By step, `Deadline.early` for all cells. It watches the runs."""
+class EarlyCounts(dict[int, Sums]):
+    """By step, the sums of the growth before it. It watches the runs."""
 
     def __init__(
         self,
         backend: Backend,
         size: int,
         steps: Iterable[int],
-        also: Callable[[Growth], None] | None = None,
+        also: Callable[[Any], None] | None = None,
     ) -> None:
-        super().__init__({step: backend.xp.zeros((2, size), np.uint32) for step in steps})
-        self._backend, self._also = backend, also
+        super().__init__({step: Sums(backend, size) for step in steps})
+        self._also = also
 
-    def watch(self, growth: Growth) -> None:
+    def watch(self, growth: AnyGrowth) -> None:
         for step, sums in self.items():
-            early = Growth(growth.cells, growth.ends[:, :step].copy())
-            self._backend.moore.tally(early, sums[0], sums[1])
+            sums.add(first_steps(growth, step))
         if self._also:
             self._also(growth)
 
@@ -54,6 +54,7 @@ def settled_counts(
     running: NDArray[np.int64],
     keys: Sequence[Key],
     deadlines: Sequence[Deadline],
+    among: Among = ALONE,
 ) -> tuple[Array, Array]:
     """`counts` once the steps before each deadline are settled, and floats that rank in time.
 
@@ -63,14 +64,14 @@ def settled_counts(
     """
     xp, counts = backend_of(counts).xp, counts.copy()
     times, was_taken = step_sum / counts + len(deadlines) * _PHASE, xp.zeros(len(counts), bool)
-    for number, (step, is_closed, early) in enumerate(deadlines if len(counts) else ()):
+    for number, (step, is_closed, early) in enumerate(deadlines):
         closed = is_closed(xp.arange(len(counts)))
         votes = (counts * closed if early is None else early[0]) * (counts != 0)
         lack = xp.where(was_taken, 0, runs + 1 - votes.astype(np.int64)).astype(np.uint64)
         is_taken = xp.zeros(len(counts), bool)
-        if len(items := xp.flatnonzero(votes != 0)):
-            cuts = running[:, step - 1 : step]
-            is_taken[items] = cuts_passed(items, zone[items], cuts, (lack.__getitem__, *keys)) == 0
+        items, cuts = xp.flatnonzero(votes != 0), running[:, step - 1 : step]
+        passed = cuts_passed(items, zone[items], cuts, (lack.__getitem__, *keys), among)
+        is_taken[items] = passed == 0
         counts *= is_taken | ~closed
         if early is not None:
             new = xp.flatnonzero(is_taken & ~was_taken)
@@ -85,13 +86,13 @@ def steps_in_time(
     running: NDArray[np.int64],
     keys: Sequence[Key],
     deadlines: Sequence[Deadline],
+    among: Among = ALONE,
 ) -> Array:
     """The step of each of `items`, in the order of `keys` as far as the deadlines allow."""
     xp = backend_of(items).xp
     steps, left = xp.zeros(len(items), np.int64), xp.arange(len(items))
     for step, is_closed, _ in (*reversed(deadlines), (0, None, None)):
         closed_first = [lambda some, test=is_closed: (~test(some)).astype(np.uint64)] * bool(step)
-        if len(left):
-            steps[left] = cuts_passed(items[left], zone[left], running, (*closed_first, *keys))
-            left = left[steps[left] < step]
+        steps[left] = cuts_passed(items[left], zone[left], running, (*closed_first, *keys), among)
+        left = left[steps[left] < step]
     return steps

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,23 +13,21 @@ from numpy.typing import NDArray
 from gsvm_gpu.backends import Array, Backend, backend_of, to_host
 from gsvm_gpu.backends.protocol.moore import Growth
 from gsvm_gpu.errors import InputError
+from gsvm_gpu.grids.agreement import ALONE, Among, agreed
 from gsvm_gpu.grids.ranks import cuts_passed, float_key, shortlist
+from gsvm_gpu.grids.tiles import Tiled, by_tiles, is_tiled
 from gsvm_gpu.growth.amounts import COUNT_BITS, Amounts, add_by_key
+from gsvm_gpu.growth.batches import AnyDevelopment, AnyGrowth, Sums, count_by_label, listed_by_tile
+from gsvm_gpu.growth.batches import Development as Development
+from gsvm_gpu.growth.batches import single_run as single_run
 from gsvm_gpu.growth.deadlines import Deadline, settled_counts, steps_in_time
 
 UNSCORED, STAYED, GREW = range(3)
 SCRAMBLER = np.uint64(0x9E3779B97F4A7C15)
 _TOTALS_AT_ONCE = 2**20
 
-type Watcher = Callable[[Growth], None]
+type Watcher = Callable[[Any], None]
 """Is shown each batch of runs, on its device."""
-
-
-class Development(NamedTuple):
-    """Flat indices of the cells that develop, rising, and the step, from 0, in which each does."""
-
-    cells: Array
-    steps: Array
 
 
 class Reference(NamedTuple):
@@ -48,7 +46,8 @@ class Reference(NamedTuple):
         def flat(name: str, grid: Array, dtype: type) -> Array:
             if grid.shape not in (shape, (math.prod(shape),)):
                 raise InputError(f"{name} has the shape {grid.shape}; expected {shape}.")
-            return backend.asarray(grid, dtype).ravel()
+            grid = backend.asarray(grid, dtype)
+            return grid if is_tiled(grid) else grid.ravel()
 
         zone = None if self.zone is None else flat("zone", self.zone, np.uint16)
         return Reference(flat("truth", self.truth, np.uint8), zone, self.zones)
@@ -78,6 +77,10 @@ class Ensemble:
     @property
     def backend(self) -> Backend:
         return backend_of(self.cells)
+
+    def within(self, rows: slice) -> Ensemble:
+        """On a grid of one tile, all of it."""
+        return self
 
     def on(self, backend: Backend) -> Ensemble:
         """The same ensemble on that device."""
@@ -166,7 +169,9 @@ class Ensemble:
         *,
         by_step: bool = True,
         later_surfaces: Mapping[int, Array] | None = None,
-        early: Mapping[int, Array] | None = None,
+        early: Mapping[int, Sums] | None = None,
+        rows: slice = slice(0, None),
+        among: Among = ALONE,
     ) -> Development:
         """The cells that develop most often, as many as the demand if the runs reach that many.
 
@@ -187,6 +192,8 @@ class Ensemble:
             A cell that is not above 0 on one of them develops before that step, or not at all.
         early : EarlyCounts, optional
             For the same steps. The years before each are then settled first.
+        rows, among
+            If this is a tile: its place in the region, and the other tiles.
 
         Returns
         -------
@@ -194,7 +201,7 @@ class Ensemble:
             The cells and their steps, on the ensemble's device.
         """
         backend, xp, counts = self.backend, self.backend.xp, self.counts
-        most, times = self.runs, None
+        most, times, first_cell = self.runs, None, np.uint64(rows.start * self.shape[1])
         quotas = to_host(demand).astype(np.int64)
         running = np.cumsum(quotas[:, None] if quotas.ndim == 1 else quotas, axis=0).T
 
@@ -213,7 +220,7 @@ class Ensemble:
 
         tie_rules = (
             lambda items: float_key(-values_at(suitability, self.cells[items]).astype(np.float64)),
-            lambda items: self.cells[items].astype(np.uint64) * SCRAMBLER,
+            lambda items: (self.cells[items].astype(np.uint64) + first_cell) * SCRAMBLER,
         )
         zone = xp.zeros_like(self.cells) if zones is None else values_at(zones, self.cells)
         if len(zone) and int(zone.max()) >= len(running):
@@ -223,19 +230,68 @@ class Ensemble:
             Deadline(
                 step,
                 lambda items, grid=grid: ~(values_at(grid, self.cells[items]) > 0),  # type: ignore[misc]
-                early[step][:, self.cells] if early else None,
+                early[step].within(rows)[:, self.cells] if early else None,
             )
             for step, grid in (later_surfaces or {}).items()
         ]
         if deadlines:
             sums, most = (counts, self.step_sum, self.runs), self.runs + 1
-            counts, times = settled_counts(*sums, zone, running, tie_rules, deadlines)
-        items = shortlist(counts, most, zone, total) if len(zone) else xp.arange(0)
+            counts, times = settled_counts(*sums, zone, running, tie_rules, deadlines, among)
+        items = shortlist(counts, most, zone, total, among)
         items = items[counts[items] != 0]
-        items = items[cuts_passed(items, zone[items], total[:, None], (rarity, *tie_rules)) == 0]
         keys = mean_step, rarity, *tie_rules
-        steps = steps_in_time(items, zone[items], running, keys, deadlines)
+        items = items[cuts_passed(items, zone[items], total[:, None], keys[1:], among) == 0]
+        steps = steps_in_time(items, zone[items], running, keys, deadlines, among)
         return Development(self.cells[items], steps.astype(np.int16))
+
+
+@dataclass(frozen=True, eq=False)
+class TiledEnsemble:
+    """An `Ensemble` for each tile of `like`."""
+
+    like: Tiled
+    runs: int
+    sums: Sums
+    saved_runs: Sequence[AnyDevelopment]
+    outcomes = None
+
+    @property
+    def backend(self) -> Backend:
+        return self.like.backend
+
+    def on(self, backend: Backend) -> TiledEnsemble:
+        return self
+
+    def within(self, rows: slice) -> Ensemble:
+        shape = rows.stop - rows.start, self.like.shape[1]
+        return Ensemble(shape, self.runs, *self.sums.listed(rows))
+
+    def probability(self) -> Array:
+        return by_tiles(lambda rows: [self.within(rows).probability()], self.like, np.float32)[0]
+
+    def forecast(
+        self,
+        demand: Array,
+        suitability: Array,
+        zones: Array | None = None,
+        *,
+        later_surfaces: Mapping[int, Array] | None = None,
+        **options: Any,
+    ) -> AnyDevelopment:
+        """As `Ensemble.forecast`, over all the tiles."""
+
+        def choose(rows: slice, among: Among) -> Development:
+            return self.within(rows).forecast(
+                demand,
+                suitability[rows],
+                None if zones is None else zones[rows],
+                later_surfaces={step: grid[rows] for step, grid in (later_surfaces or {}).items()},
+                rows=rows,
+                among=among,
+                **options,
+            )
+
+        return listed_by_tile(agreed(choose, self.like), self.like)
 
 
 def entropy(share: Array) -> Array:
@@ -247,19 +303,21 @@ def entropy(share: Array) -> Array:
 def tally(
     backend: Backend,
     shape: tuple[int, int],
-    batches: Iterable[Growth],
+    batches: Iterable[Any],
     *,
     keep: int = 0,
     reference: Reference | None = None,
     watch: Watcher | None = None,
-) -> Ensemble:
-    """Sum batches of runs on their device, saving the first `keep` runs whole."""
-    xp, runs, saved_runs = backend.xp, 0, list[Development]()
-    counts, step_sum = (xp.zeros(math.prod(shape), np.uint32) for _ in range(2))
+) -> Any:
+    """Sum batches of runs on their device, saving the first `keep` runs whole.
+
+    Gives an `Ensemble`, or for tiled batches a `TiledEnsemble`, which takes no `reference`.
+    """
+    runs, saved_runs, sums = 0, list[Any](), Sums(backend, math.prod(shape))
     outcomes, amounts = [np.empty((0, 3), np.int64)], Amounts()
     reference = reference.on(backend, shape) if reference else None
     for growth in batches:
-        backend.moore.tally(growth, counts, step_sum)
+        sums.add(growth)
         saved_runs += [single_run(growth, run) for run in range(min(keep - runs, len(growth.ends)))]
         runs += len(growth.ends)
         if watch:
@@ -267,26 +325,17 @@ def tally(
         if reference:
             outcomes.append(count_outcomes(growth, reference))
             _add_amounts(amounts, growth, reference)
-    cells = xp.flatnonzero(counts != 0)
-    sums = cells.astype(np.uint32), counts[cells], step_sum[cells]
-    ensemble = Ensemble(shape, runs, *sums, saved_runs)
+    if sums.like is not None:
+        return TiledEnsemble(sums.like, runs, sums, saved_runs)
+    ensemble = Ensemble(shape, runs, *sums.listed(slice(None)), saved_runs)
     if not reference:
         return ensemble
     return replace(ensemble, outcomes=np.concatenate(outcomes), amounts=amounts)
 
 
-def single_run(growth: Growth, run: int) -> Development:
-    """One run of a batch."""
-    xp, ends = backend_of(growth.cells).xp, growth.ends[run]
-    cells = growth.cells[run, : int(ends[-1]) if len(ends) else 0]
-    order = xp.argsort(cells, kind="stable")
-    return Development(cells[order], xp.searchsorted(ends, order, side="right").astype(np.int16))
-
-
-def count_outcomes(growth: Growth, reference: Reference) -> NDArray[np.int64]:
-    """`Ensemble.outcomes` of one batch. `reference` must be flat and on the same device."""
-    counts = backend_of(growth.cells).moore.count_by_label(growth, reference.truth, 3)
-    return to_host(counts.sum(axis=2, dtype=np.int64))
+def count_outcomes(growth: AnyGrowth, reference: Reference) -> NDArray[np.int64]:
+    """`Ensemble.outcomes` of one batch. `reference` must be on the same device."""
+    return to_host(count_by_label(growth, reference.truth, 3).sum(axis=2, dtype=np.int64))
 
 
 def _add_amounts(amounts: Amounts, growth: Growth, reference: Reference) -> None:

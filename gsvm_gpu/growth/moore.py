@@ -8,16 +8,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gsvm_gpu.backends import Array, backend_of, get_backend, to_host
-from gsvm_gpu.backends.protocol.moore import CLOSED, NOISE_BITS, SEGMENT, Growth, MooreWorld
+from gsvm_gpu.backends.protocol.moore import CLOSED, NOISE_BITS, SEGMENT, MooreWorld
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.grids.land import count_cells
 from gsvm_gpu.grids.layer import map_strips
-from gsvm_gpu.grids.tiles import by_rows, with_halo
+from gsvm_gpu.grids.tiles import by_rows, is_tiled, with_halo
+from gsvm_gpu.growth.batches import AnyGrowth
 from gsvm_gpu.growth.ensemble import Ensemble, Reference, count_outcomes, tally
 from gsvm_gpu.progress import stage
 from gsvm_gpu.wrong_types import naming_wrong_types
 
-NEIGHBOURS = 24
+RADIUS, NEIGHBOURS = 2, 24
 MAX_ZONES = 2**16
 LIMITS = {"alpha": 10, "strength": 4, "reach": NEIGHBOURS, "parcel": 1000}
 _MAX_STEPS = 1000
@@ -80,6 +81,70 @@ class MooreRule:
         return (1 + (-np.log(r)) ** self.alpha).astype(np.float32)
 
 
+def start_state(urban: Array, developable: Array) -> Array:
+    """The grid that is a `MooreWorld`'s `state`."""
+    return window_counts(urban, RADIUS) + ~developable * np.uint8(CLOSED)
+
+
+class MooreLand:
+    """A state and its zones as the inner loops take them: a whole region, or a tile from `top`."""
+
+    def __init__(
+        self, state: Array, zones: Array | None, zone_count: int, open_cells: int, top: int = 0
+    ) -> None:
+        self._backend = backend = backend_of(state)
+        self._shape, self._open_cells, self._top = state.shape, open_cells, top
+        self._length = (state.size // SEGMENT + 2) * SEGMENT
+        self._state, self._zone = self._flat(state, CLOSED), backend.xp.zeros(SEGMENT, np.uint16)
+        self._zone_segments = backend.asarray([[0, self._length // SEGMENT]], np.int64)
+        if zones is not None:
+            self._zone = self._flat(zones.astype(np.uint16, copy=False), 0)
+            self._zone_segments = _segments_of_zones(self._zone[: state.size], zone_count)
+
+    def _flat(self, grid: Array, padding: int) -> Array:
+        flat = self._backend.xp.full(self._length, padding, grid.dtype)
+        flat[: grid.size] = grid.ravel()
+        return flat
+
+    def _surfaces(self, grids: Sequence[Array], odds: bool) -> Array:
+        xp = self._backend.xp
+        surfaces = self._backend.aligned_zeros((len(grids), self._length), np.float32)
+        limits = (
+            (_LEAST_ODDS, 1 - _LEAST_ODDS) if odds else (_LEAST_SUITABILITY, 1 / _LEAST_SUITABILITY)
+        )
+
+        def fill(grid: Array, surface: Array, span: slice) -> None:
+            scores = xp.clip(grid[span], *limits, out=surface[span])
+            if odds:
+                scores /= 1 - scores
+            # NaN, the usual mark of no data, becomes 0 with the rest that cannot develop.
+            xp.copyto(scores, np.float32(0), where=~(grid[span] > 0))
+
+        for surface, grid in zip(surfaces, grids, strict=True):
+            map_strips(self._backend, partial(fill, grid.ravel(), surface), (grid.size, 1), 1 << 16)
+        return surfaces
+
+    def world(
+        self, grids: Sequence[Array], stages: NDArray[np.integer], rule: MooreRule, seed: int
+    ) -> MooreWorld:
+        backend = self._backend
+        weights = np.pad(rule.neighbourhood_weight(), (0, CLOSED - NEIGHBOURS - 1))
+        return MooreWorld(
+            *self._shape,
+            state=self._state,
+            surfaces=self._surfaces(grids, rule.odds),
+            stage_of_step=backend.asarray(stages, np.int32),
+            zone=self._zone,
+            zone_segments=self._zone_segments,
+            neighbourhood_weight=backend.asarray(weights),
+            noise=backend.asarray(rule.noise()),
+            parcel=int(rule.parcel),
+            developable_cells=self._open_cells,
+            seed=seed,
+            top=self._top,
+        )
+
+
 @naming_wrong_types
 class MooreAutomaton:
     """A start map, ready to be grown under any suitability, rule and demand.
@@ -105,52 +170,27 @@ class MooreAutomaton:
         self._home = backend_of(urban)
         urban = backend.asarray(urban, bool)
         self.shape: tuple[int, int] = urban.shape
-        if urban.ndim != 2 or urban.size > _MAX_CELLS:
+        if urban.ndim != 2 or (urban.size > _MAX_CELLS and not is_tiled(urban)):
             raise InputError(f"urban has the shape {self.shape}; expected a grid under 2^32 cells.")
-        self._length = (urban.size // SEGMENT + 2) * SEGMENT
         developable = self._grid("can_develop", can_develop, bool) & ~urban
-        self._developable_cells = count_cells(developable)
-        self._state = self._flat(window_counts(urban, 2), CLOSED)
-        self._state[: urban.size] += (~developable).ravel() * np.uint8(CLOSED)
-        self._zone = backend.xp.zeros(SEGMENT, np.uint16)
-        self._zone_segments = backend.asarray([[0, self._length // SEGMENT]], np.int64)
-        if zones is not None and urban.size:
-            zones = self._grid("zones", zones)
+        self._developable_cells, self._zone_count = count_cells(developable), 1
+        zones = None if zones is None or not urban.size else self._grid("zones", zones)
+        if zones is not None:
             low, high = int(zones.min()), int(zones.max())
             if low < 0 or high >= MAX_ZONES:
                 raise InputError(f"zones runs from {low} to {high}; expected 0 to {MAX_ZONES - 1}.")
-            self._zone = self._flat(zones.astype(np.uint16, copy=False), 0)
-            self._zone_segments = _segments_of_zones(self._zone[: urban.size], high + 1)
+            self._zone_count = high + 1
+        self._prepare(urban, developable, zones)
+
+    def _prepare(self, urban: Array, developable: Array, zones: Array | None) -> None:
+        state = start_state(urban, developable)
+        self._land = MooreLand(state, zones, self._zone_count, self._developable_cells)
 
     def _grid(self, name: str, grid: Array, dtype: type | None = None) -> Array:
         grid = self._backend.asarray(grid, dtype)
         if grid.shape != self.shape:
             raise InputError(f"{name} has the shape {grid.shape}; expected {self.shape}, as urban.")
         return grid
-
-    def _flat(self, grid: Array, padding: int) -> Array:
-        flat = self._backend.xp.full(self._length, padding, grid.dtype)
-        flat[: grid.size] = grid.ravel()
-        return flat
-
-    def _surfaces(self, grids: Sequence[Array], odds: bool) -> Array:
-        xp = self._backend.xp
-        surfaces = self._backend.aligned_zeros((len(grids), self._length), np.float32)
-        limits = (
-            (_LEAST_ODDS, 1 - _LEAST_ODDS) if odds else (_LEAST_SUITABILITY, 1 / _LEAST_SUITABILITY)
-        )
-
-        def fill(grid: Array, surface: Array, span: slice) -> None:
-            scores = xp.clip(grid[span], *limits, out=surface[span])
-            if odds:
-                scores /= 1 - scores
-            # NaN, the usual mark of no data, becomes 0 with the rest that cannot develop.
-            xp.copyto(scores, np.float32(0), where=~(grid[span] > 0))
-
-        for surface, given in zip(surfaces, grids, strict=True):
-            grid = self._grid("suitability", given, np.float32).ravel()
-            map_strips(self._backend, partial(fill, grid, surface), (grid.size, 1), 1 << 16)
-        return surfaces
 
     def grow(
         self,
@@ -163,39 +203,38 @@ class MooreAutomaton:
         first_run: int = 0,
         stage_of_step: Array | None = None,
         numbers: NDArray[np.int64] | None = None,
-    ) -> Iterator[Growth]:
+    ) -> Iterator[AnyGrowth]:
         """Yield batches of runs, on the automaton's device. The parameters are `simulate`'s.
 
         `numbers` lists the runs, in place of `runs` and `first_run`.
         """
         runs = runs if numbers is None else len(numbers)
         numbers = np.arange(first_run, first_run + runs) if numbers is None else numbers
-        backend, quotas = self._backend, self._quotas(demand, runs)
+        quotas = self._quotas(demand, runs)
         grids, steps = [suitability] if stage_of_step is None else suitability, quotas.shape[1]
         stages = checked_stages(stage_of_step, steps, len(grids))
-        weights = np.pad(rule.neighbourhood_weight(), (0, CLOSED - NEIGHBOURS - 1))
-        world = MooreWorld(
-            *self.shape,
-            state=self._state,
-            surfaces=self._surfaces(grids, rule.odds),
-            stage_of_step=backend.asarray(stages, np.int32),
-            zone=self._zone,
-            zone_segments=self._zone_segments,
-            neighbourhood_weight=backend.asarray(weights),
-            noise=backend.asarray(rule.noise()),
-            parcel=int(rule.parcel),
-            developable_cells=self._developable_cells,
-            seed=int(seed) % 2**64,
-        )
-        del suitability, grids  # A caller's passing copy need not outlast the runs.
+        grids = [self._grid("suitability", each, np.float32) for each in grids]
+        return self._batches(grids, stages, rule, int(seed) % 2**64, quotas, numbers)
+
+    def _batches(
+        self,
+        grids: Sequence[Array],
+        stages: NDArray[np.integer],
+        rule: MooreRule,
+        seed: int,
+        quotas: NDArray[np.int64],
+        numbers: NDArray[np.int64],
+    ) -> Iterator[AnyGrowth]:
+        backend, world = self._backend, self._land.world(grids, stages, rule, seed)
+        del grids  # A caller's passing copy need not outlast the runs.
         run_bytes = 4 * int(quotas.sum(axis=(1, 2)).max()) + 1
         size = max(16, int(backend.free_bytes() * _BATCH_SHARE_OF_MEMORY) // run_bytes)
-        for start in range(0, runs, size):
+        for start in range(0, len(numbers), size):
             batch = slice(start, start + size)
             yield backend.moore.grow(world, quotas[batch], numbers[batch])
 
     def _quotas(self, demand: Array, runs: int) -> NDArray[np.int64]:
-        demand, zones = to_host(demand), len(self._zone_segments)
+        demand, zones = to_host(demand), self._zone_count
         quotas = demand[:, None] if demand.ndim == 1 else demand
         if runs < 1:
             raise InputError(f"runs is {runs}; expected 1 or more.")
@@ -286,7 +325,7 @@ def checked_stages(stage_of_step: Array | None, steps: int, surfaces: int) -> ND
     return stages
 
 
-def with_progress(batches: Iterable[Growth], runs: int) -> Iterator[Growth]:
+def with_progress[Batch: AnyGrowth](batches: Iterable[Batch], runs: int) -> Iterator[Batch]:
     with stage("Simulating", runs) as advance:
         for batch in batches:
             yield batch

@@ -6,6 +6,7 @@ the next refit, in a cycle that includes the model itself, and each of its runs 
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -14,9 +15,16 @@ import scipy
 from numpy.typing import NDArray
 
 from gsvm_gpu.backends import Array, backend_of
-from gsvm_gpu.backends.protocol.moore import FAMILY, Growth
-from gsvm_gpu.grids.layer import map_strips
-from gsvm_gpu.growth.ensemble import Development, Ensemble, Reference, Watcher, single_run, tally
+from gsvm_gpu.backends.protocol.moore import FAMILY
+from gsvm_gpu.grids.tiles import by_rows
+from gsvm_gpu.growth.batches import (
+    AnyDevelopment,
+    AnyGrowth,
+    Development,
+    single_run,
+    summed_by_tile,
+)
+from gsvm_gpu.growth.ensemble import Ensemble, Reference, Watcher, tally
 from gsvm_gpu.growth.moore import MooreAutomaton, MooreRule, with_progress
 
 PLAIN_RUNS = 10
@@ -63,7 +71,7 @@ class VariedRuns:
         turns = turns if len(shifts) else fits
         groups = [np.flatnonzero(turns == turn) for turn in np.unique(turns)]
 
-        batches: Iterator[Growth] = chain.from_iterable(
+        batches: Iterator[AnyGrowth] = chain.from_iterable(
             self._grow(state, surfaces, shifts, fits[at[0]], numbers[at], _deviates(numbers[at]))
             for at in groups
         )
@@ -100,7 +108,7 @@ class VariedRuns:
         made = []
         for fit in (min(1, len(shifts)), 2 % (1 + len(shifts))):
             batches = self._grow(state, surfaces, shifts, fit, numbers, deviates)
-            made.append([single_run(b, run).cells for b in batches for run in range(len(b.ends))])
+            made.append([single_run(b, run) for b in batches for run in range(len(b.ends))])
         for which, runs_of_fit in enumerate(made):
             changed["chance"] += _differing(*runs_of_fit[:2])
             changed["model"] += _differing(made[0][which], made[1][which])
@@ -108,18 +116,19 @@ class VariedRuns:
         total = sum(changed.values())
         return {k: v / total for k, v in changed.items()} if total else changed | {"chance": 1.0}
 
-    def _split(self, surfaces: Sequence[Array]) -> tuple[Sequence[Array], Any]:
-        return (surfaces[:-1], surfaces[-1]) if surfaces[-1].ndim == 3 else (surfaces, ())
+    def _split(self, surfaces: Sequence[Array]) -> tuple[Sequence[Array], Sequence[Array]]:
+        stages = sum(each.dtype != np.int8 for each in surfaces)
+        return surfaces[:stages], surfaces[stages:]
 
     def _grow(
         self,
         state: MooreAutomaton,
         surfaces: Sequence[Array],
-        shifts: Array,
+        shifts: Sequence[Array],
         fit: int,
         numbers: Numbers,
         deviates: NDArray[np.float64],
-    ) -> Iterator[Growth]:
+    ) -> Iterator[AnyGrowth]:
         quotas = self.quotas
         if self.demand_spread:
             spread = self.demand_spread  # The factors have a mean of 1.
@@ -127,9 +136,9 @@ class VariedRuns:
             running = np.rint(factors[:, None, None] * quotas.cumsum(axis=0))
             quotas = np.diff(running, axis=1, prepend=0)
         if fit:
-            backend = backend_of(shifts)
-            table, codes = backend.asarray(_FACTORS), shifts[int(fit) - 1].view(np.uint8)
-            surfaces = [scale_odds(s, lambda rows: table.take(codes[rows])) for s in surfaces]
+            own = shifts[int(fit) - 1]
+            factors = partial(_factors, backend_of(own).asarray(_FACTORS), own)
+            surfaces = [scale_odds(each, factors) for each in surfaces]
         stages = self.stage_of_step[: len(self.quotas)]
         return state.grow(
             surfaces, quotas, self.rule, seed=self.seed, stage_of_step=stages, numbers=numbers
@@ -138,16 +147,18 @@ class VariedRuns:
 
 def scale_odds(suitability: Array, factors: Any) -> Array:
     """A new grid whose odds are those of `suitability` times `factors(rows)`."""
-    backend = backend_of(suitability)
-    scaled = backend.xp.empty_like(suitability)
 
-    def fill(rows: slice) -> None:
+    def scale(rows: slice) -> Array:
         given = suitability[rows]
-        raised = backend.xp.multiply(given, factors(rows), out=scaled[rows])
+        raised = (given * factors(rows)).astype(np.float32, copy=False)
         raised /= (1 - given) + raised
+        return raised
 
-    map_strips(backend, fill, scaled.shape, 1 << 16)
-    return scaled
+    return by_rows(scale, suitability, np.float32, 1 << 17)
+
+
+def _factors(table: Array, shifts: Array, rows: slice) -> Array:
+    return table.take(shifts[rows].view(np.uint8))
 
 
 def _deviates(numbers: Numbers) -> NDArray[np.float64]:
@@ -156,8 +167,13 @@ def _deviates(numbers: Numbers) -> NDArray[np.float64]:
     return np.where(numbers < PLAIN_RUNS, np.nan, scipy.special.ndtri(shares).clip(-3, 3))
 
 
-def _differing(first: Array, second: Array) -> int:
-    """How many cells are in just one of two rising lists."""
+def _differing(first: AnyDevelopment, second: AnyDevelopment) -> int:
+    """How many cells are in just one of two runs."""
+    return summed_by_tile(_differing_in_tile, first, second)
+
+
+def _differing_in_tile(_: slice, one: Development, other: Development) -> int:
+    first, second = one.cells, other.cells
     if not len(first) or not len(second):
         return len(first) + len(second)
     xp = backend_of(first).xp

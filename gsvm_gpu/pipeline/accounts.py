@@ -1,16 +1,23 @@
 """Counting growth by year and by kind of land: in a forecast's map, and over its runs."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from gsvm_gpu.backends import Array, backend_of, to_host
-from gsvm_gpu.backends.protocol.moore import Growth
-from gsvm_gpu.growth.ensemble import Development
+from gsvm_gpu.growth.batches import (
+    AnyDevelopment,
+    AnyGrowth,
+    Development,
+    count_by_label,
+    summed_by_tile,
+)
 
 _TAIL = 0.05
 _COUNTS_AT_ONCE = 2**22
+_WEIGHT_STEPS = 2**26
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,19 +28,35 @@ class Grouping:
     names: tuple[str | None, ...]
     """Of each label from 0. A label whose name is None is not reported."""
     labels: Array | None = None
-    """A flat uint8 or uint16 grid. None gives every cell the last label."""
+    """A uint8 or uint16 grid. None gives every cell the last label."""
 
 
 def running_totals(
-    grouping: Grouping, new: Development, steps: int, weights: Array | None = None
+    grouping: Grouping, new: AnyDevelopment, steps: int, weights: Array | None = None
 ) -> np.ndarray:
-    """The new cells up to each step, or the sum of their `weights`, as (labels, steps)."""
-    xp, labels = backend_of(new.cells).xp, len(grouping.names)
-    if not len(new.cells):  # CuPy's bincount refuses an empty array.
-        return np.zeros((labels, steps), np.int64)
-    label = labels - 1 if grouping.labels is None else grouping.labels[new.cells].astype(np.int64)
-    totals = xp.bincount(new.steps.astype(np.int64) + label * steps, weights, labels * steps)
-    return to_host(totals).reshape(labels, steps).cumsum(axis=1)
+    """The new cells up to each step, or the sum of their `weights`, as (labels, steps).
+
+    `weights` is a grid of positive numbers, such as areas.
+    """
+    labels = len(grouping.names)
+    # As whole numbers, weights have the same sum in any order.
+    unit = 1.0 if weights is None else 2.0 ** math.frexp(float(weights.max()))[1] / _WEIGHT_STEPS
+
+    def count(rows: slice, part: Development) -> np.ndarray:
+        if not len(part.cells):  # CuPy's bincount refuses an empty array.
+            return np.zeros(labels * steps, np.int64)
+        xp = backend_of(part.cells).xp
+        label, weight = (
+            None if grid is None else grid[rows].reshape(-1)[part.cells]
+            for grid in (grouping.labels, weights)
+        )
+        label = labels - 1 if label is None else label.astype(np.int64)
+        weight = None if weight is None else xp.rint(weight.astype(np.float64) / unit)
+        slots = part.steps.astype(np.int64) + label * steps
+        return to_host(xp.bincount(slots, weight, labels * steps)).astype(np.int64)
+
+    totals = summed_by_tile(count, new).reshape(labels, steps).cumsum(axis=1)
+    return totals if weights is None else totals * unit
 
 
 class RunRanges:
@@ -49,17 +72,17 @@ class RunRanges:
 
     def watcher(
         self, relabel: Callable[[Grouping], Array] | None = None
-    ) -> Callable[[Growth], None]:
+    ) -> Callable[[AnyGrowth], None]:
         """Takes each batch of runs. `relabel` gives labels for runs that do not list cells."""
         grids = [relabel(each) if relabel else each.labels for each in self.groupings]
 
-        def watch(growth: Growth) -> None:
+        def watch(growth: AnyGrowth) -> None:
             runs, steps = growth.ends.shape
             for grouping, labels, held in zip(self.groupings, grids, self._held, strict=True):
                 at_once = max(1, _COUNTS_AT_ONCE // (len(grouping.names) * steps))
                 for first in range(0, runs, at_once):
-                    some = Growth(*(part[first : first + at_once] for part in growth))
-                    held.append(_totals_by_run(some, labels, len(grouping.names)))
+                    some = slice(first, first + at_once)
+                    held.append(_totals_by_run(growth, some, labels, len(grouping.names)))
                     if sum(map(len, held)) > max(4 * self._tail, at_once):
                         ordered = _sorted(held)
                         tails = ordered[: self._tail], ordered[-self._tail :]
@@ -80,13 +103,13 @@ class RunRanges:
         return found
 
 
-def _totals_by_run(growth: Growth, labels: Array | None, label_count: int) -> Array:
-    backend, (runs, steps) = backend_of(growth.cells), growth.ends.shape
+def _totals_by_run(growth: AnyGrowth, some: slice, labels: Array | None, label_count: int) -> Array:
+    backend, (runs, steps) = backend_of(growth.ends), growth.ends[some].shape
     if labels is not None:
-        counts = backend.moore.count_by_label(growth, labels, label_count)
+        counts = count_by_label(growth, labels, label_count, some)
         return backend.xp.cumsum(counts, axis=2, dtype=np.uint32)
     totals = backend.xp.zeros((runs, label_count, steps), np.uint32)
-    totals[:, -1] = growth.ends.astype(np.uint32)
+    totals[:, -1] = growth.ends[some].astype(np.uint32)
     return totals
 
 

@@ -12,7 +12,9 @@ from gsvm_gpu.drivers.stack import DriverStack
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.grids.grid import Grid
 from gsvm_gpu.grids.land import Change, LandState
-from gsvm_gpu.grids.layer import map_strips
+from gsvm_gpu.grids.layer import map_strips, strips
+from gsvm_gpu.grids.tiles import blank, by_rows, by_tiles, kept_together
+from gsvm_gpu.grids.tiling import STRIP_CELLS
 from gsvm_gpu.growth.variation import SHIFTS_PER_UNIT
 from gsvm_gpu.pipeline.estimators import growth_probability, log_odds
 from gsvm_gpu.pipeline.samples import Columns
@@ -20,27 +22,26 @@ from gsvm_gpu.pipeline.scene import driver_of_each_column
 from gsvm_gpu.pipeline.settings import COVER, DISTANCE_TO_URBAN
 from gsvm_gpu.progress import note, stage
 
-_STRIP_CELLS = 2**18
 # A suitability in float32 cannot tell greater odds apart.
 _MAX_LOG_ODDS = 12
 
 
 @dataclass(frozen=True, eq=False)
 class Output:
-    """What to map of a fitted part: its "probability", its "log_odds" or its "refit_shifts".
+    """What to map of a fitted part: its "probability", its "log_odds" or a "refit_shift".
 
-    The first two are float32 grids, with NaN where no cell was scored. The last is an int8 grid for
-    each refit: `scale` times the change in the log-odds, as `growth.variation` counts it.
+    The first two are float32 grids, with NaN where no cell was scored. The last is an int8 grid:
+    `scale` times the change that a `refit` makes to the log-odds, as `growth.variation` counts it.
     """
 
     part: Any
     name: str
     scale: float = 1.0
+    refit: int = 0
 
-    def blank(self, backend: Backend, shape: tuple[int, int]) -> Array:
-        if self.name == "refit_shifts":
-            return backend.xp.zeros((len(self.part.coef_) - 1, *shape), np.int8)
-        return backend.xp.full(shape, np.nan, np.float32)
+    @property
+    def unscored(self) -> np.generic:
+        return np.int8(0) if self.refit else np.float32(np.nan)
 
 
 def select_columns(drivers: DriverStack, columns: Columns) -> DriverStack:
@@ -59,7 +60,7 @@ def select_columns(drivers: DriverStack, columns: Columns) -> DriverStack:
             f"The study lacks {', '.join(absent)}, which the model knows; each is taken as 0. If "
             "that land exists here, give it the class codes that the model was fitted with."
         )
-    zeros = drivers.backend.xp.broadcast_to(drivers.backend.xp.zeros(1, bool), drivers.shape)
+    zeros = blank(drivers.shape, drivers.backend, drivers.like)
     return drivers.with_layers(dict.fromkeys(absent, zeros)).select(wanted)
 
 
@@ -71,29 +72,38 @@ def map_outputs(
     where: LandState | Change,
 ) -> list[Array]:
     """Each output on the developable cells. They share each window's table, as workers may too."""
-    backend, developable = drivers.backend, where.developable
-    drivers, shared = select_columns(drivers, columns), Shared(as_it_is, outputs)
+    backend, developable, width = drivers.backend, where.developable, grid.shape[1]
+    drivers = select_columns(drivers, columns)
     low, factor = (backend.asarray(each, np.float32) for each in (columns.low, columns.factor))
-    maps = [each.blank(backend, grid.shape) for each in outputs]
 
-    def score(rows: slice) -> None:
-        cells = backend.xp.flatnonzero(developable[rows])
-        if len(cells):
-            X = drivers.table(rows, cells, low, factor)
-            cells += rows.start * grid.shape[1]
-            found = call(_score_table, shared, X, grid.coordinates(cells), backend=backend)
-            for grids, values in zip(maps, found, strict=True):
-                values = backend.asarray(values, grids.dtype).reshape(-1, len(cells))
-                for flat, own in zip(grids.reshape(-1, grid.size), values, strict=True):
-                    flat[cells] = own
-        advance(rows.stop - rows.start)
+    def map_tile(tile: slice) -> list[Array]:
+        wanted, shared = developable[tile], Shared(as_it_is, outputs)
+        maps = [backend.xp.full(wanted.shape, o.unscored, o.unscored.dtype) for o in outputs]
 
-    with stage("Mapping suitability", grid.shape[0]) as advance:
-        if cluster_backend():
-            map_calls(score, grid.strips(_STRIP_CELLS))
-        else:
-            map_strips(backend, score, grid.shape, _STRIP_CELLS)
-    return maps
+        def score(own: slice) -> None:
+            cells, top = backend.xp.flatnonzero(wanted[own]), tile.start + own.start
+            if len(cells):
+                X = drivers.table(slice(top, tile.start + own.stop), cells, low, factor)
+                places = grid.coordinates(cells + top * width)
+                found = call(_score_table, shared, X, places, backend=backend)
+                for mapped, values in zip(maps, found, strict=True):
+                    mapped[own].reshape(-1)[cells] = backend.asarray(values, mapped.dtype)
+            advance(own.stop - own.start)
+
+        with stage("Mapping suitability", len(wanted)) as advance:
+            if cluster_backend():
+                map_calls(score, strips(wanted.shape, STRIP_CELLS))
+            else:
+                map_strips(backend, score, wanted.shape, STRIP_CELLS)
+        return maps
+
+    return by_tiles(map_tile, developable, *(each.unscored.dtype for each in outputs))
+
+
+def worked_out(*maps: Array, lasting: bool = True) -> list[Array]:
+    """Tiled maps are scored only now, on their way to disk. A killed run resumes from them."""
+    with stage("Mapping suitability"):
+        return kept_together(maps, lasting=lasting)
 
 
 def _score_table(
@@ -101,7 +111,7 @@ def _score_table(
 ) -> list[Array]:
     X, coords = backend.asarray(X), backend.asarray(coords)
     # Refits come with their model's own log-odds.
-    refitted = {each.part for each in outputs if each.name == "refit_shifts"}
+    refitted = {each.part for each in outputs if each.refit}
     fits = {part: part.log_odds(backend, X, refits=True) for part in refitted}
 
     def score(output: Output) -> Array:
@@ -109,10 +119,10 @@ def _score_table(
             return growth_probability(output.part, backend, X, coords)
         if output.part not in fits:
             return log_odds(output.part, backend, X, coords)
-        own, refits = fits[output.part][0], fits[output.part][1:]
-        if output.name == "log_odds":
+        own, refit = fits[output.part][0], fits[output.part][output.refit]
+        if not output.refit:
             return own
-        shifts = (refits - own) * np.float32(output.scale * SHIFTS_PER_UNIT)
+        shifts = (refit - own) * np.float32(output.scale * SHIFTS_PER_UNIT)
         return backend.xp.rint(shifts.clip(-127, 127)).astype(np.int8)
 
     return [score(each) for each in outputs]
@@ -138,9 +148,9 @@ def blend_log_odds(
     term: Array | None,
 ) -> Array:
     """The probability whose log-odds are `kept` times the maps' weighted sum, plus any `term`."""
-    xp = backend.xp
 
     def finish(strip: Array, rows: slice) -> None:
+        xp = backend.xp
         if term is not None:
             strip -= term[rows]
         xp.exp(xp.clip(strip, -_MAX_LOG_ODDS, 3 * _MAX_LOG_ODDS, out=strip), out=strip)
@@ -156,13 +166,12 @@ def _weighted_sum(
     shares: Sequence[float],
     finish: Callable[[Array, slice], None],
 ) -> Array:
-    total = backend.xp.empty_like(maps[0])
-
-    def fill(rows: slice) -> None:
-        strip = backend.xp.multiply(maps[0][rows], np.float32(shares[0]), out=total[rows])
+    def total(rows: slice) -> Array:
+        strip = maps[0][rows] * np.float32(shares[0])
         for grid, share in zip(maps[1:], shares[1:], strict=True):
             strip += grid[rows] * np.float32(share)
-        finish(strip, rows)
+        if not backend.xp.isnan(strip).all():
+            finish(strip, rows)
+        return strip
 
-    map_strips(backend, fill, total.shape, 1 << 16)
-    return total
+    return by_rows(total, maps[0], np.float32, 1 << 16)

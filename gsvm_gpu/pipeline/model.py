@@ -11,6 +11,7 @@ from sklearn.base import clone
 
 from gsvm_gpu.backends import Array, Backend
 from gsvm_gpu.grids.land import Change, LandState
+from gsvm_gpu.grids.tiles import kept
 from gsvm_gpu.growth.moore import MooreRule
 from gsvm_gpu.pipeline.estimators import (
     GLOBAL,
@@ -27,6 +28,7 @@ from gsvm_gpu.pipeline.mapping import (
     blend_log_odds,
     blend_probabilities,
     map_outputs,
+    worked_out,
 )
 from gsvm_gpu.pipeline.region import Region
 from gsvm_gpu.pipeline.samples import Columns, Samples
@@ -109,7 +111,8 @@ class TransitionModel:
 
     def probability(self, scene: Scene, where: Change | None = None) -> Array:
         """P on the land that is developable in `where`, or else in the scene, and NaN elsewhere."""
-        return self._blend(scene, self._maps(scene, where or scene.state, self._outputs()), 1, None)
+        maps = self._maps(scene, where or scene.state, self._outputs())
+        return worked_out(self._blend(scene, maps, 1, None))[0]
 
     def suitability(
         self, scene: Scene, where: Change | None = None, past: Change | None = None
@@ -119,16 +122,21 @@ class TransitionModel:
         A trial can limit the cells to those developable in `where`, and the growth to `past`.
         """
         maps = self._maps(scene, where or scene.state, self._outputs())
-        return self._blend(scene, maps, PERSISTENCE, self.past_growth_in(scene, past))
+        return worked_out(self._blend(scene, maps, PERSISTENCE, self.past_growth_in(scene, past)))[
+            0
+        ]
 
-    def suitability_and_refits(self, scene: Scene) -> tuple[Array, Array | None]:
-        """`suitability`, and the `refit_shifts` of the logistic part if it has any refits."""
+    def suitability_and_refits(self, scene: Scene) -> tuple[Array, list[Array]]:
+        """`suitability`, and a `refit_shift` for each refit of the logistic part."""
         part, share = self.parts.get(LOGISTIC), self.shares.get(LOGISTIC)
         if not part or not share or len(part.coef_) < 2:
-            return self.suitability(scene), None
-        outputs = *self._outputs(), Output(part, "refit_shifts", share * PERSISTENCE)
-        *maps, shifts = self._maps(scene, scene.state, outputs)
-        return self._blend(scene, maps, PERSISTENCE, self.past_growth_in(scene)), shifts
+            return self.suitability(scene), []
+        own, scale = self._outputs(), share * PERSISTENCE
+        refits = (Output(part, "refit_shift", scale, refit) for refit in range(1, len(part.coef_)))
+        maps = self._maps(scene, scene.state, (*own, *refits))
+        surface = self._blend(scene, maps[: len(own)], PERSISTENCE, self.past_growth_in(scene))
+        surface, *shifts = worked_out(surface, *maps[len(own) :])
+        return surface, shifts
 
     def past_growth_in(self, scene: Scene, past: Change | None = None) -> Array | None:
         return scene.past_growth(self.past_growth, past, odds=self.rule.odds)
@@ -137,11 +145,11 @@ class TransitionModel:
         """Gives a blend's `suitability` at any W. Its parts are mapped once, and no sum is kept."""
         even = replace(self, weight=0.5)
         maps, past = self._maps(scene, scene.state, even._outputs()), self.past_growth_in(scene)
-        blend = partial(self._blending, scene.backend, maps)
+        blend = partial(self._blending, scene.backend, worked_out(*maps, lasting=False))
 
         def at(weight: float) -> Array:
             shares = replace(self, weight=weight).shares
-            return blend([shares.get(role, 0) for role in even.shares], PERSISTENCE, past)
+            return kept(blend([shares.get(role, 0) for role in even.shares], PERSISTENCE, past))
 
         return at
 
@@ -183,11 +191,11 @@ class TransitionModel:
     def _blending(self) -> Callable[..., Array]:
         return blend_log_odds if self.rule.odds else blend_probabilities
 
-    def _blend(self, scene: Scene, maps: list[Array], kept: float, past: Array | None) -> Array:
+    def _blend(self, scene: Scene, maps: list[Array], held: float, past: Array | None) -> Array:
         if len(maps) == 1 and past is None and not self.rule.odds:
             return maps[0]
         shares = list(self.shares.values())
-        return scene.store.call(self._blending, scene.backend, maps, shares, kept, past)
+        return scene.store.call(self._blending, scene.backend, maps, shares, held, past)
 
 
 @dataclass(frozen=True, eq=False)

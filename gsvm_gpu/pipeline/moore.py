@@ -4,13 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from gsvm_gpu.backends import Array, Backend
+from gsvm_gpu.backends import Array, Backend, backend_of
 from gsvm_gpu.backends.cluster import Shared
 from gsvm_gpu.grids.demand import Demand
 from gsvm_gpu.grids.land import LandState
+from gsvm_gpu.grids.tiles import cellwise, kept
 from gsvm_gpu.growth.deadlines import EarlyCounts
 from gsvm_gpu.growth.ensemble import Ensemble
 from gsvm_gpu.growth.moore import MooreAutomaton
+from gsvm_gpu.growth.tiled_moore import automaton_for
 from gsvm_gpu.growth.variation import PLAIN_RUNS, VariedRuns, scale_odds
 from gsvm_gpu.pipeline.accounts import RunRanges
 from gsvm_gpu.pipeline.model import FittedModels, TransitionModel
@@ -45,7 +47,7 @@ class MooreSimulation(Simulation):
         if settings.model.refits and settings.runs > PLAIN_RUNS:
             surface, shifts = model.suitability_and_refits(scene)
         else:
-            surface, shifts = model.suitability(scene), None
+            surface, shifts = model.suitability(scene), []
         surface = self.with_incentives(surface)
         self._surfaces: list[Array] = []
         self._late_surfaces: dict[int, Array] = {}
@@ -71,7 +73,7 @@ class MooreSimulation(Simulation):
                     automaton = _shared_automaton(state, *limits, region.backend).on(region.backend)
             surface = self._surface_of(replace(state, year=last), model, scene, surface)
         del past_growth
-        self._surfaces += [] if shifts is None else [shifts]
+        self._surfaces += shifts
         shared = [store.call(Shared, on_device, surface) for surface in self._surfaces]
         self.inputs = [self._automaton, *shared]
 
@@ -110,7 +112,7 @@ class MooreSimulation(Simulation):
         simulator = replace(self.simulator, quotas=quotas, stage_of_step=stages - stages[0])
         runs = simulator.simulate(automaton, self._surfaces[stages[0] :], range(PLAIN_RUNS))
         new = simulator.consensus(runs, self._surfaces[0], self.zones)
-        return replace(start, year=year, urban=grown(start, new))
+        return replace(start, year=year, urban=kept(grown(start, new)))
 
     def _add_phase(self, surface: Array, year: int) -> None:
         """The surface for the growth after `year`, under the policies that have begun by then."""
@@ -130,7 +132,11 @@ class MooreSimulation(Simulation):
             drivers = with_urban_density(drivers, state, region.grid)
         surface = self.with_incentives(model.suitability(replace(scene, drivers=drivers)))
         # A run may not yet have built what the pilot has, and keeps its old value there.
-        return region.backend.xp.where(urban, last, surface)
+        return kept(cellwise(_where, urban, last, surface))
+
+
+def _where(*grids: Array) -> Array:
+    return backend_of(*grids).xp.where(*grids)
 
 
 def _odds_times(surface: Array, incentive: Array) -> Array:
@@ -152,4 +158,4 @@ def _shared_automaton(
 def _make_automaton(
     urban: Array, allowed: Array, zones: Array | None, backend: Backend
 ) -> MooreAutomaton:
-    return MooreAutomaton(backend.asarray(urban), allowed, zones=zones, device=backend.name)
+    return automaton_for(urban, allowed, zones, backend)

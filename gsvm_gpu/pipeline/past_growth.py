@@ -7,7 +7,7 @@ from gsvm_gpu.drivers.density import DensityLayer
 from gsvm_gpu.drivers.history import GrowthRate
 from gsvm_gpu.grids.grid import Grid
 from gsvm_gpu.grids.land import Change
-from gsvm_gpu.grids.layer import map_strips
+from gsvm_gpu.grids.tiles import by_rows, kept, kept_together
 
 _STRIP_CELLS = 1 << 16
 # Where past growth misleads, nearness to urban land usually still holds.
@@ -25,39 +25,41 @@ def term_in_log_odds(
     Land beside `urban` cells gains more, and so does land that `past` or an `older` change lost.
     """
     rates, backend = _rates(past, 0.7, grid), backend_of(past.gained)
-    xp, term = backend.xp, backend.xp.empty(grid.shape, np.float32)
     lost = past.lost if past.lost is None or not older else past.lost | older.lost
+    lost = kept(lost)
     near_lost = lost is not None and lost.any() and DensityLayer(lost, 1, grid.relative_cell_size)
     near_urban = DensityLayer(urban, 1, grid.relative_cell_size)
 
-    def fill(rows: slice) -> None:
-        strip = xp.log(rates.read(rows) / np.float32(rates.overall), out=term[rows])
+    def term(rows: slice) -> Array:
+        xp, strip = backend.xp, rates.read(rows)
+        strip /= np.float32(rates.overall)
+        xp.log(strip, out=strip)
         strip *= np.float32(power)
         strip += _BESIDE_URBAN * xp.sqrt(near_urban.read(rows))
         if lost is not None and near_lost:
             strip += _WAS_URBAN * lost[rows] + _BESIDE_WAS_URBAN * xp.sqrt(near_lost.read(rows))
+        return strip
 
-    map_strips(backend, fill, grid.shape, _STRIP_CELLS)
-    return term
+    return by_rows(term, urban, np.float32, _STRIP_CELLS)
 
 
 def factor_on_probability(past: Change, power: float, grid: Grid) -> Array:
     """The nearby growth rate, from 0 to 1 and higher on lost land, to that `power`."""
     rates, backend = _rates(past, 0.6, grid), backend_of(past.gained)
-    xp, factor = backend.xp, backend.xp.empty(grid.shape, np.float32)
 
-    def fill(rows: slice) -> None:
-        rate = rates.read(rows)
+    def factor(rows: slice) -> Array:
+        xp, rate = backend.xp, rates.read(rows)
         if past.lost is not None:
             rate += _RETURN_RATE * past.lost[rows]
-        xp.power(xp.minimum(rate, 1, out=rate), np.float32(power), out=factor[rows])
+        return xp.power(xp.minimum(rate, 1, out=rate), np.float32(power), out=rate)
 
-    map_strips(backend, fill, grid.shape, _STRIP_CELLS)
-    return factor
+    return by_rows(factor, past.gained, np.float32, _STRIP_CELLS)
 
 
 def _rates(past: Change, decay: float, grid: Grid) -> GrowthRate:
     """Over Gaussians of 1 to 32 cell widths, each weighing `decay` of the one half its size."""
     weights = {2.0**step: decay**step for step in range(6)}
     size = grid.relative_cell_size
-    return GrowthRate(past.developable, past.gained, weights, prior=0.03, cell_size=size)
+    return GrowthRate(
+        *kept_together([past.developable, past.gained]), weights, prior=0.03, cell_size=size
+    )

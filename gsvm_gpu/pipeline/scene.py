@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from gsvm_gpu.backends import Array, Backend
+from gsvm_gpu.backends import Array, Backend, backend_of
 from gsvm_gpu.drivers.classes import count_classes
 from gsvm_gpu.drivers.density import DensityLayer, NearbyShare
 from gsvm_gpu.drivers.stack import DriverStack
@@ -63,17 +63,26 @@ def scene_at(region: Region, year: int, *, urban_density: bool, past_growth: boo
 
 def with_urban_density(drivers: DriverStack, state: LandState, grid: Grid) -> DriverStack:
     """Add the roots of the densities of urban land and of each cover, and log the distance."""
-    xp, size = drivers.backend.xp, grid.relative_cell_size
+    size = grid.relative_cell_size
     added: dict[str, Layer] = {
-        name: Mapped(xp.sqrt, DensityLayer(state.urban, sigma, size))
+        name: Mapped(_root, DensityLayer(state.urban, sigma, size))
         for name, sigma in _DENSITIES.items()
     }
     for name, driver in zip(drivers.names, driver_of_each_column(drivers), strict=True):
         if driver == COVER and name != COVER:
             share = NearbyShare(drivers.layers[name], grid.shape, _COVER_SIGMA, size)
-            added[f"{name}_nearby"] = _CoverNearby(xp.sqrt, share)
-    distance = Mapped(xp.log1p, drivers.layers[DISTANCE_TO_URBAN])
+            added[f"{name}_nearby"] = _CoverNearby(_root, share)
+    distance = Mapped(_log_of_one_more, drivers.layers[DISTANCE_TO_URBAN])
     return drivers.with_layers({DISTANCE_TO_URBAN: distance, **added})
+
+
+def _root(values: Array) -> Array:
+    return backend_of(values).xp.sqrt(values)
+
+
+def _log_of_one_more(values: Array) -> Array:
+    """NumPy's `log1p` takes six times as long."""
+    return backend_of(values).xp.log(values + 1)
 
 
 class _CoverNearby(Mapped):

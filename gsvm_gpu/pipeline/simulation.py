@@ -3,19 +3,21 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Protocol
 
 import numpy as np
 
-from gsvm_gpu.backends import Array, Backend, to_host
+from gsvm_gpu.backends import Array, Backend, backend_of
 from gsvm_gpu.backends.cluster import Shared
 from gsvm_gpu.drivers.classes import count_classes
 from gsvm_gpu.grids.demand import Demand
 from gsvm_gpu.grids.land import Areas, Change, LandState, change_between, count_cells
+from gsvm_gpu.grids.tiles import by_tiles
+from gsvm_gpu.growth.batches import AnyDevelopment, count_new
 from gsvm_gpu.growth.ensemble import Development, Ensemble, Reference
 from gsvm_gpu.growth.sleuth.meanings import close_unbuildable
-from gsvm_gpu.pipeline.accounts import RunRanges
+from gsvm_gpu.pipeline.accounts import Grouping, RunRanges, running_totals
 from gsvm_gpu.pipeline.model import FittedModels
 from gsvm_gpu.pipeline.region import Region
 from gsvm_gpu.pipeline.trials import truth_of
@@ -47,9 +49,9 @@ class Forecast:
         """False if a model learnt from any year that was then simulated."""
         return self.fitted.period[1] <= self.start.year
 
-    @property
+    @cached_property
     def placed(self) -> int:
-        return len(self.new.cells)
+        return count_new(self.new)
 
     def urban(self, development: Development | None = None) -> Array:
         """All urban land at the end of the forecast, or of a single run."""
@@ -63,19 +65,22 @@ class Forecast:
 
     def year(self) -> Array:
         """The year in which each cell develops, or 0."""
-        year = self.ensemble.backend.xp.zeros(self.ensemble.shape, np.int16)
-        year.reshape(-1)[self.new.cells] = self.new.steps.astype(np.int16) + (self.start.year + 1)
-        return year
+        new, like, first = self.new, self.start.urban, self.start.year + 1
+
+        def years(rows: slice) -> list[Array]:
+            year = backend_of(like).xp.zeros((rows.stop - rows.start, like.shape[1]), np.int16)
+            cells, steps = new.within(rows)
+            year.reshape(-1)[cells] = steps.astype(np.int16) + first
+            return [year]
+
+        return by_tiles(years, like, np.int16)[0]
 
     def cells_so_far(self, zones: Areas | None, steps: int) -> np.ndarray:
         """The map's new cells up to each step, as (1 + zones, steps). Row 0 is the whole region."""
-        step = to_host(self.new.steps).astype(np.int64)
-        zone = to_host(zones.index.reshape(-1)[self.new.cells]) if zones else np.zeros_like(step)
-        rows = 1 + len(zones.names if zones else ())
-        slots = zone.astype(np.int64) * steps + step
-        counts = np.bincount(slots, minlength=rows * steps).reshape(rows, steps)
+        names, labels = (zones.names, zones.index) if zones else ((), None)
+        counts = running_totals(Grouping("zone", (None, *names), labels), self.new, steps)
         counts[0] = counts.sum(axis=0)
-        return counts.cumsum(axis=1)
+        return counts
 
 
 class Simulator(Protocol):
@@ -178,11 +183,16 @@ def count_by_zone(cells: Array, zones: Areas | None) -> np.ndarray:
     return np.array([counts.get(number + 1, 0) for number in range(len(zones.names))])
 
 
-def grown(start: LandState, development: Development) -> Array:
+def grown(start: LandState, development: AnyDevelopment) -> Array:
     """The urban land of `start` with the new cells."""
-    urban = start.urban.copy()
-    urban.reshape(-1)[development.cells] = True
-    return urban
+    before = start.urban
+
+    def grow(rows: slice) -> list[Array]:
+        urban = before[rows].copy()
+        urban.reshape(-1)[development.within(rows).cells] = True
+        return [urban]
+
+    return by_tiles(grow, before, bool)[0]
 
 
 def _times(first: Array, second: Array) -> Array:

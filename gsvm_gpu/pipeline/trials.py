@@ -7,8 +7,11 @@ import numpy as np
 from gsvm_gpu.backends import Array, backend_of
 from gsvm_gpu.grids.demand import spread
 from gsvm_gpu.grids.land import Change, LandState, count_cells
+from gsvm_gpu.grids.tiles import over_tiles
 from gsvm_gpu.growth.ensemble import GREW, STAYED, Reference
-from gsvm_gpu.growth.moore import MooreAutomaton, MooreRule
+from gsvm_gpu.growth.moore import MooreRule
+from gsvm_gpu.growth.tiled_moore import automaton_for
+from gsvm_gpu.pipeline.accounts import Grouping, running_totals
 from gsvm_gpu.validation.agreement import count_scores
 from gsvm_gpu.validation.roc import auc
 
@@ -34,8 +37,8 @@ class Trial:
     ) -> None:
         self.backend, self._target = backend_of(start.urban), target
         allowed = target.developable if excluded is None else target.developable & ~excluded
-        self._automaton = MooreAutomaton(start.urban, allowed, device=self.backend.name)
-        self._reference = Reference(truth_of(target).ravel())
+        self._automaton = automaton_for(start.urban, allowed, None, self.backend)
+        self._reference = Reference(truth_of(target))
         self._grew, self._runs, self._seed = count_cells(target.gained), runs, seed
         self._stayed = count_cells(target.developable) - self._grew
         self._demand = spread(self._grew, (start.year, end_year))
@@ -55,21 +58,25 @@ class Trial:
         """Kappa on open land of the map that the runs agree on."""
         runs = _RUNS_WITH_PARCELS if rule.parcel else self._runs
         ensemble = self._automaton.simulate(surface, self._demand, rule, runs=runs, seed=self._seed)
-        cells = ensemble.forecast(self._demand, surface, by_step=not rule.odds).cells
-        hits = count_cells(self._reference.truth[cells] == GREW)
-        return self._kappa(hits, len(cells) - hits, 1)
+        new = ensemble.forecast(self._demand, surface, by_step=not rule.odds)
+        outcomes = Grouping("outcome", (None,) * 3, self._reference.truth)
+        cells = running_totals(outcomes, new, len(self._demand))[:, -1].tolist()
+        return self._kappa(cells[GREW], sum(cells) - cells[GREW], 1)
 
     def brier_skill(self, surface: Array, rule: MooreRule) -> float:
         """1 - the Brier score of the runs' shares over that of the mean rate, on open land."""
         ensemble = self._automaton.simulate(
             surface, self._demand, rule, runs=self._runs, seed=self._seed
         )
-        grew = self._reference.truth[ensemble.cells] == GREW
-        error = (
-            float(((ensemble.counts / self._runs - grew) ** 2).sum())
-            + self._grew
-            - count_cells(grew)
-        )
+        truth = self._reference.truth
+
+        def beyond_no_change(rows: slice) -> int:
+            """In units of 1 / runs^2, so that the sum is exact."""
+            own = ensemble.within(rows)
+            counts, grew = own.counts.astype(np.int64), truth[rows].reshape(-1)[own.cells] == GREW
+            return int((counts * (counts - 2 * own.runs * grew)).sum())
+
+        error = self._grew + sum(over_tiles(beyond_no_change, truth)) / self._runs**2
         return 1 - error * (self._grew + self._stayed) / (self._grew * self._stayed)
 
     def _kappa(self, hits: int, false_alarms: int, runs: int) -> float:

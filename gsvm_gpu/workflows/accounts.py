@@ -10,7 +10,7 @@ from gsvm_gpu.backends import Array
 from gsvm_gpu.drivers.classes import number_classes
 from gsvm_gpu.grids.areas import cell_areas
 from gsvm_gpu.grids.land import LandState
-from gsvm_gpu.growth.ensemble import Development
+from gsvm_gpu.growth.batches import AnyDevelopment, Development, listed_by_tile
 from gsvm_gpu.io.results import write_csv
 from gsvm_gpu.pipeline.accounts import Grouping, RunRanges, running_totals
 from gsvm_gpu.pipeline.class_forecast import ClassForecast
@@ -34,20 +34,20 @@ def run_ranges(land: Landscape) -> RunRanges:
         former = land.store.call(_numbered, land.state(year), codes, slot="former classes")
     groupings = [Grouping("total", ("all",))]
     if zones := land.zones:
-        groupings.append(Grouping("zone", (_NO_ZONE, *zones.names), zones.index.ravel()))
+        groupings.append(Grouping("zone", (_NO_ZONE, *zones.names), zones.index))
     groupings.append(Grouping("class", (None, *map(land.legend.name, codes)), former))
     for name, spec in land.study.accounts.items():
         cells = land.place(f"accounts.{name}", spec)
-        groupings.append(Grouping("layer", (None, name), cells.ravel().view(np.uint8)))
+        groupings.append(Grouping("layer", (None, name), cells.view(np.uint8)))
     return RunRanges(groupings, land.settings.runs)
 
 
 def _numbered(start: LandState, codes: list[int]) -> Array:
     numbers = {code: number for number, code in enumerate(codes, 1)}
-    return number_classes(start.classes.read(slice(None)), numbers).ravel()
+    return number_classes(start.classes.read(slice(None)), numbers)
 
 
-def counted_growth(forecast: Forecast | ClassForecast) -> Development:
+def counted_growth(forecast: Forecast | ClassForecast) -> AnyDevelopment:
     """New urban cells, or in a study with no urban class, all cells that change."""
     if not isinstance(forecast, ClassForecast):
         return forecast.new
@@ -56,21 +56,25 @@ def counted_growth(forecast: Forecast | ClassForecast) -> Development:
     return Development(forecast.changes.cells, forecast.changes.steps)
 
 
-def _observed_growth(land: Landscape) -> Development | None:
+def _observed_growth(land: Landscape) -> AnyDevelopment | None:
     """The same between the start map and the end map, as one step."""
     if land.settings.period[1] not in land.years:
         return None
-    (start, end), xp = map(land.state, land.settings.period), land.backend.xp
+    (start, end), backend = map(land.state, land.settings.period), land.backend
     if land.urban_codes:
         grew = start.developable & end.urban
     else:
         before, after = map(land.classes, land.settings.period)
         grew = (before.index != after.index) & start.valid & end.valid
-    cells = xp.flatnonzero(grew)
-    return Development(cells, xp.zeros(len(cells), np.int16))
+
+    def listed(rows: slice) -> Development:
+        cells = backend.xp.flatnonzero(grew[rows])
+        return Development(cells, backend.xp.zeros(len(cells), np.int16))
+
+    return listed_by_tile(listed, grew)
 
 
-def hectares_of(land: Landscape, grouping: Grouping, new: Development, cells: np.ndarray) -> Any:
+def hectares_of(land: Landscape, grouping: Grouping, new: AnyDevelopment, cells: np.ndarray) -> Any:
     """The area on the ground of these `running_totals`, or None where cells have no known size."""
     grid = land.grid
     if not grid.crs and grid.cell_area == 1:
@@ -78,8 +82,7 @@ def hectares_of(land: Landscape, grouping: Grouping, new: Development, cells: np
     areas = land.store.call(cell_areas, grid, land.backend, slot="cell areas")
     if areas is None:
         return (cells * (grid.cell_area / 1e4)).round(6)
-    weights = areas.ravel()[new.cells].astype(np.float64)
-    return (running_totals(grouping, new, cells.shape[1], weights) / 1e4).round(6)
+    return (running_totals(grouping, new, cells.shape[1], areas) / 1e4).round(6)
 
 
 def account_rows(

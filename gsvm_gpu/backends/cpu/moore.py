@@ -6,6 +6,7 @@ comes from an earlier run, or else from a pilot sample of segments. A guess that
 dropped and the step redone, so the guess changes the time and never the result.
 """
 
+from collections.abc import Sequence
 from itertools import groupby
 from queue import SimpleQueue
 from typing import Any, NamedTuple
@@ -29,9 +30,10 @@ from gsvm_gpu.backends.protocol.moore import (
     SEGMENT,
     Growth,
     MooreWorld,
+    Turn,
 )
 
-__all__ = ["count_by_label", "grow", "tally"]
+__all__ = ["contenders", "count_by_label", "grow", "tally", "tie_draws"]
 
 Floats = NDArray[np.float32]
 
@@ -122,6 +124,42 @@ def grow(world: MooreWorld, quotas: NDArray[np.int64], numbers: NDArray[np.int64
     return growth
 
 
+def contenders(
+    world: MooreWorld, turn: Turn, grown: Sequence[Words], floors: Floats
+) -> list[tuple[Words, Floats, Words, Floats]]:
+    peaks, work = np.empty(len(world.state) // SEGMENT, np.float32), _workspace(world, 0)
+    _find_peaks(0, len(peaks), world, peaks)
+    cells, scores = np.empty_like(work.cells), np.empty_like(work.scores)
+    found, family = [], None
+    for run, own, least in zip(turn.numbers.tolist(), grown, floors, strict=True):
+        if family != run // FAMILY:
+            parcels = _parcels(world, family := run // FAMILY)
+        work.state[:] = world.state
+        _set_peaks(world, parcels, run, peaks, work.peaks)
+        _develop(world, work, own)
+        lists: list[Any] = []
+        for is_pilot, each in (False, least), (True, np.full_like(least, _LEAST_SCORE)):
+            attempt = _Attempt(run, turn.step, 0, turn.attempt)
+            listed = _list_zones(world, work, parcels, attempt, each, is_pilot, cells, scores)
+            lists += cells[:listed].copy(), scores[:listed].copy()
+        found.append(tuple(lists))
+    return found
+
+
+def tie_draws(cells: NDArray[np.int64], turn: Turn, seed: int) -> Words:
+    return _tie_draws(cells, turn.numbers, turn.step, turn.attempt, np.uint64(seed))
+
+
+@compiled
+def _tie_draws(
+    cells: NDArray[np.int64], runs: NDArray[np.int64], step: int, attempt: int, seed: np.uint64
+) -> Words:
+    draws = np.empty(len(cells), np.uint32)
+    for at in range(len(cells)):
+        draws[at] = philox(seed, np.uint32(cells[at]), step, runs[at], attempt)[1] | 1
+    return draws
+
+
 def _parcels(world: MooreWorld, family: int) -> _Parcels:
     tops = simd.aligned_zeros(len(world.state) if world.parcel else 0, np.uint16)
     if world.parcel:
@@ -138,7 +176,7 @@ def _fill_tops(
     parcel_of = ((np.arange(columns) + family // side % side) // side).astype(np.uint32)
     draws, line = np.empty(columns // side + 2, np.uint16), np.empty(columns, np.uint16)
     for row in range(start, stop):
-        down, within = divmod(row + family % side, side)
+        down, within = divmod(world.top + row + family % side, side)
         if row == start or not within:
             for across in range(len(draws)):
                 draws[across] = philox(world.seed, down, across, family, 2**32 - 1)[0] >> 16
@@ -249,12 +287,14 @@ def _draw(world: MooreWorld, cells: Words, attempt: _Attempt, draws: Words) -> N
     """Kept apart from the table look-ups, these loops vectorise."""
     side = world.parcel
     if not side:
+        first = np.uint32(world.top * world.columns)
         for at in range(len(cells)):
-            draws[at] = philox(world.seed, cells[at], attempt.step, attempt.run, attempt.number)[0]
+            cell = np.uint32(first + cells[at])
+            draws[at] = philox(world.seed, cell, attempt.step, attempt.run, attempt.number)[0]
         return
     family, member = divmod(attempt.run, FAMILY)
     # Integer division has no vector form. With the half added, these products round exactly.
-    above, left = family % side + 0.5, family // side % side + 0.5
+    above, left = world.top + family % side + 0.5, family // side % side + 0.5
     per_row, per_side = 1 / world.columns, 1 / side
     for at in range(len(cells)):
         row = np.floor((cells[at] + 0.5) * per_row)
@@ -373,7 +413,7 @@ def _add_to_row(work: _Workspace, first: int, counts: simd.Vector) -> None:
     work.peaks[np.uint64(first + 4) // np.uint64(SEGMENT)] = np.inf
 
 
-@inlined
+@compiled
 def _develop(world: MooreWorld, work: _Workspace, cells: Words) -> None:
     """Close new cells, and count them into their windows."""
     columns, lane, per_row = world.columns, simd.counting(0), 1 / world.columns
@@ -396,6 +436,29 @@ def _develop(world: MooreWorld, work: _Workspace, cells: Words) -> None:
 
 
 @compiled
+def _list_zones(
+    world: MooreWorld,
+    work: _Workspace,
+    parcels: _Parcels,
+    turn: _Attempt,
+    floors: Floats,
+    is_pilot: bool,
+    cells: Words,
+    scores: Floats,
+) -> int:
+    """Write the cells that reach their zone's floor and their scores, and count them."""
+    count = 0
+    for zone, floor in enumerate(floors):
+        if floor < np.inf:
+            attempt = _Attempt(turn.run, turn.step, zone, turn.number)
+            segments = _list_segments(world, work, zone, floor, is_pilot)
+            listed = _score(world, work, parcels, attempt, floor, segments)
+            for at in range(listed):
+                cells[count], scores[count], count = work.cells[at], work.scores[at], count + 1
+    return count
+
+
+@compiled
 def _run(
     world: MooreWorld,
     work: _Workspace,
@@ -411,19 +474,25 @@ def _run(
     for step in range(steps):
         if step and world.stage_of_step[step] != world.stage_of_step[step - 1]:
             work.peaks[:-LANES] = np.inf
-        for zone in range(zones):
-            wanted, attempts = quotas[step, zone], 0
-            while wanted:
-                # Done only when the next choice needs it, so the last step is spared.
-                _develop(world, work, picks[developed:placed])
-                developed = placed
-                attempt = _Attempt(run, step, zone, attempts)
+        owed, attempts = quotas[step], 0
+        while owed.max() > 0:
+            # Done only when the next choice needs it, so the last step is spared.
+            _develop(world, work, picks[developed:placed])
+            developed = placed
+            for zone in range(zones):
+                attempt, wanted = _Attempt(run, step, zone, attempts), owed[zone]
+                if not wanted:
+                    continue
                 listed = _list_candidates(world, work, parcels, attempt, wanted, grown[zone])
                 if not listed:
-                    break
+                    continue
                 taken = _take_best(world, work, attempt, listed, wanted, picks[placed:])
                 grown[zone] += taken
-                placed, wanted, attempts = placed + taken, wanted - taken, attempts + 1
-            if step + 1 < steps:
-                quotas[step + 1, zone] += wanted
+                owed[zone] -= taken
+                placed += taken
+            if placed == developed:
+                break
+            attempts += 1
+        for zone in range(zones if step + 1 < steps else 0):
+            quotas[step + 1, zone] += owed[zone]
         ends[step] = placed

@@ -1,11 +1,12 @@
 """Launchers for the Moore automaton."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gsvm_gpu.backends import Array
+from gsvm_gpu.backends import Array, Backend
 from gsvm_gpu.backends.cuda import device, runtime
 from gsvm_gpu.backends.cuda.runtime import Defines, Program, blocks_for, launch
 from gsvm_gpu.backends.protocol.moore import (
@@ -17,6 +18,7 @@ from gsvm_gpu.backends.protocol.moore import (
     SEGMENT,
     Growth,
     MooreWorld,
+    Turn,
 )
 
 _THREADS, _BINS = 256, 2048
@@ -35,7 +37,7 @@ _DEFINES: Defines = {
 MOORE = Program(("philox.cuh", "moore.cu"), exact=True, examples=[_DEFINES])
 
 # A step takes about this many launches. The host asks whether all runs are done only after a burst.
-_LAUNCHES_PER_STEP = 8
+_LAUNCHES_PER_STEP = 9
 _LONGEST_BURST = 1024
 
 
@@ -85,6 +87,32 @@ def grow(world: MooreWorld, quotas: NDArray[np.int64], numbers: NDArray[np.int64
         if int(teams_done[0]) == teams:
             return growth
         burst *= 2
+
+
+def contenders(
+    world: MooreWorld, turn: Turn, grown: Sequence[Array], floors: NDArray[np.float32]
+) -> list[tuple[Array, Array, Array, Array]]:
+    cp, length, found = runtime.cupy(), len(world.state), []
+    scores = cp.empty(length, np.float32)
+    sampled = cp.empty(blocks_for(length // SEGMENT, PILOT_STRIDE) * SEGMENT, np.float32)
+    sizes = map(np.uint32, (world.top, world.columns, length, floors.shape[1], world.parcel))
+    place = *sizes, np.uint64(world.seed)
+    tables = world.surfaces, world.neighbourhood_weight, world.noise, world.zone
+    for run, own, least in zip(turn.numbers, grown, device.receive(floors), strict=True):
+        state, shape = world.state.copy(), map(np.uint32, (world.rows, world.columns))
+        new = *shape, own, np.uint32(len(own)), state
+        launch(_kernel("develop_cells"), blocks_for(len(own), _THREADS), _THREADS, *new)
+        when = map(np.uint32, (run, turn.step, turn.attempt))
+        arguments = *place, *when, state, *tables, least, scores, sampled
+        launch(_kernel("score_cells"), blocks_for(length, _THREADS), _THREADS, *arguments)
+        cells, places = cp.flatnonzero(scores), cp.flatnonzero(sampled)
+        in_sample = places // SEGMENT * (SEGMENT * PILOT_STRIDE) + places % SEGMENT
+        found.append((cells.astype("u4"), scores[cells], in_sample.astype("u4"), sampled[places]))
+    return found
+
+
+def tie_draws(cells: NDArray[np.int64], turn: Turn, seed: int) -> NDArray[np.uint32]:
+    return Backend("cpu").moore.tie_draws(cells, turn, seed)
 
 
 def _for_each_pick(name: str, growth: Growth, *arguments: Any) -> None:

@@ -2,14 +2,15 @@
 
 A developable cell scores (P * neighbourhood_weight[urban neighbours]) * noise[draw >> 20] in
 float32, where `draw` is the first Philox word for the counter (cell, step, run, attempt). The
-highest scores above 0 develop. Ties go to the higher second word (with its lowest bit set), then
-the higher cell.
+highest scores above 0 develop. The counter takes the low 32 bits of the cell's flat index in the
+whole region. Ties go to the higher second word (with its lowest bit set), then the higher cell.
 
 With parcels, `draw` is instead (first word) + (run mod FAMILY) GOLDEN_STEP, for the counter
 (parcel's row, parcel's column, family, 2^32 - 1), where family = run // FAMILY. Parcels are squares
 that start (family mod side) rows above the grid and (family // side mod side) columns left of it.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -51,6 +52,16 @@ class MooreWorld(NamedTuple):
     """The side of a parcel, in cells; 0 for none."""
     developable_cells: int
     seed: int
+    top: int = 0
+    """The row of the whole region at which the grids start, if they are a tile and its halo."""
+
+
+class Turn(NamedTuple):
+    """One attempt of one step, by some runs."""
+
+    numbers: NDArray[np.int64]
+    step: int
+    attempt: int
 
 
 class Growth(NamedTuple):
@@ -68,9 +79,22 @@ class MoorePrimitives(Protocol):
 
         `numbers` are the runs' own, which their draws depend on.
 
-        Zones take their turns in order. When too few cells score above 0, they all develop and
-        the zone makes another attempt. What cannot be placed is owed to the next step.
+        In an attempt, all zones choose from the same state. Where too few cells score above 0, they
+        all develop, and another attempt follows while the last placed any. What cannot be placed is
+        owed to the next step.
         """
+
+    def contenders(
+        self, world: MooreWorld, turn: Turn, grown: Sequence[Array], floors: NDArray[np.float32]
+    ) -> list[tuple[Array, Array, Array, Array]]:
+        """For each run, the uint32 cells that reach their zone's floor, and their scores.
+
+        Then the same for a sample, with no floor, of one segment in PILOT_STRIDE. A run has already
+        developed its uint32 cells in `grown`. `floors` is (runs, zones), and above 0.
+        """
+
+    def tie_draws(self, cells: NDArray[np.int64], turn: Turn, seed: int) -> NDArray[np.uint32]:
+        """What breaks the ties of these cells, on the host. `turn` has a run for each."""
 
     def tally(self, growth: Growth, counts: Array, step_sum: Array) -> None:
         """Add, in flat uint32 grids, 1 and the step for each cell that each run develops."""
