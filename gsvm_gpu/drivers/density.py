@@ -87,6 +87,12 @@ class DensityLayer:
             self.backend.filters.blur(Blur(*_under(source, down, rows), across), rows, columns, out)
         return out
 
+    def take(self, window: Window, cells: Array) -> Array:
+        """The densities at some flat indices within a window."""
+        (source, down, across), (rows, columns) = self._blur, window_slices(window, self.shape)
+        blur = Blur(*_under(source, down, rows), across)
+        return self.backend.filters.blur_at(blur, rows, columns, cells)
+
 
 def _under(source: Array, taps: Taps, lines: slice) -> tuple[Array, Taps]:
     """The rows of `source` that these `lines` are mixed from, and `taps` counted from the first."""
@@ -124,11 +130,19 @@ class NearbyShare:
         self.halo = math.ceil(GAUSSIAN_REACH * sigma / min(as_cell_size(cell_size)))
 
     def read(self, window: Window) -> Array:
+        layer, inner = self._around(window)
+        return layer.read(inner)
+
+    def take(self, window: Window, cells: Array) -> Array:
+        layer, inner = self._around(window)
+        return layer.take(inner, cells)
+
+    def _around(self, window: Window) -> tuple[DensityLayer, Window]:
         rows, columns = window_slices(window, self._shape)
         top = max(rows.start - self.halo, 0)
         marked = self._marked.read(slice(top, min(rows.stop + self.halo, self._shape[0])))
         inner = slice(rows.start - top, rows.stop - top), columns
-        return DensityLayer(marked, *self._gaussian).read(inner)
+        return DensityLayer(marked, *self._gaussian), inner
 
 
 def _gaussian(sigma: float, reach: float) -> np.ndarray:

@@ -131,11 +131,8 @@ class DriverStack:
         """
         cells = self.backend.asarray(cells, np.int64)
         planes = self._planes(cells.shape, lambda layer: take(layer, window, cells))
-        if low is not None:
-            planes -= self._per_driver(low, "low")
-        if factor is not None:
-            planes *= self._per_driver(factor, "factor")
-        return self.backend.xp.ascontiguousarray(planes.T)
+        low, factor = self._per_driver(low, "low", 0), self._per_driver(factor, "factor", 1)
+        return self.backend.filters.scaled_table(planes, low, factor)
 
     def with_layers(self, layers: Mapping[str, Layer | Array]) -> DriverStack:
         """A stack with further layers at its end. A layer of a known name replaces it in place."""
@@ -172,11 +169,13 @@ class DriverStack:
                 planes[place] = _evaluate(layer, fetch, known)
         return planes
 
-    def _per_driver(self, numbers: Array, name: str) -> Array:
+    def _per_driver(self, numbers: Array | None, name: str, default: float) -> Array:
+        if numbers is None:
+            return self.backend.xp.full(len(self.names), default, np.float32)
         numbers = self.backend.asarray(numbers, np.float32)
         if numbers.shape != (len(self.names),):
             raise InputError(f"{name} has shape {numbers.shape}; expected ({len(self.names)},).")
-        return numbers[:, None]
+        return numbers
 
     def _at_rising(self, cells: np.ndarray) -> Array:
         """`at`, for sorted cells on the host. Long runs of rows that hold none are not read."""

@@ -130,6 +130,16 @@ def blur(blur: Blur, rows: slice, columns: slice, out: Array) -> None:
         _run(_blur_kernel("smooth_rows", mixed), out.size, mixed, blur.across, radius, *window, out)
 
 
+def blur_at(smooth: Blur, rows: slice, columns: slice, cells: Array) -> Array:
+    out = runtime.cupy().empty((rows.stop - rows.start, columns.stop - columns.start), np.float32)
+    blur(smooth, rows, columns, out)
+    return out.take(cells)
+
+
+def scaled_table(planes: Array, low: Array, factor: Array) -> Array:
+    return runtime.cupy().ascontiguousarray(((planes - low[:, None]) * factor[:, None]).T)
+
+
 def _blur_kernel(name: str, source: Array) -> Any:
     return BLURS.kernel(name, given="u8" if source.dtype == np.uint8 else "float")
 

@@ -78,6 +78,12 @@ class FilterPrimitives(Protocol):
     def blur(self, blur: Blur, rows: slice, columns: slice, out: Array) -> None:
         """Write a window to float32 `out`. Both slices have a start and a stop on the grid."""
 
+    def blur_at(self, blur: Blur, rows: slice, columns: slice, cells: Array) -> Array:
+        """What `blur` writes at some int64 flat indices, counted within the window."""
+
+    def scaled_table(self, planes: Array, low: Array, factor: Array) -> Array:
+        """(cells, drivers): (value - low) * factor, of `planes` (drivers, cells). All float32."""
+
     def weigh_points(
         self,
         points: Array,
