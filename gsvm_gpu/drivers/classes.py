@@ -82,14 +82,20 @@ def number_classes(values: Array, numbers: Mapping[int, int]) -> Array:
     table = np.array([number for _, number in ascending])
     table = backend.asarray(table.astype(np.min_scalar_type(table.max())))
 
-    def look_up(part: Array) -> Array:
+    def number(part: Array) -> Array:
         slots = backend.xp.minimum(backend.xp.searchsorted(codes, part), len(codes) - 1)
         return table[slots] * (codes[slots] == part)
 
     if values.itemsize > 1:
-        return by_rows(lambda rows: look_up(values[rows]), values, table.dtype, 1 << 17)
-    of_bytes = look_up(backend.asarray(np.arange(256, dtype=np.uint8).astype(values.dtype)))
-    return by_rows(lambda rows: of_bytes.take(values[rows].view(np.uint8)), values, table.dtype)
+        return by_rows(lambda rows: number(values[rows]), values, table.dtype, 1 << 17)
+    every_byte = backend.asarray(np.arange(256, dtype=np.uint8).astype(values.dtype))
+    return look_up(number(every_byte), values.view(np.uint8))
+
+
+def look_up(table: Array, index: Array) -> Array:
+    """`table[index]`, on the device of `index`."""
+    table = backend_of(index).asarray(table)
+    return by_rows(lambda rows: table.take(index[rows]), index, table.dtype)
 
 
 @naming_wrong_types

@@ -1,17 +1,17 @@
 """Density-distance: high near large or many patches."""
 
-import itertools
-
 import numpy as np
 import scipy
 
 from gsvm_gpu.backends import Array, backend_of
+from gsvm_gpu.grids.banding import cuts, in_bands
 from gsvm_gpu.grids.checks import CellSize, as_cell_size, as_grid
 from gsvm_gpu.grids.layer import map_strips
+from gsvm_gpu.grids.tiles import with_halo
 from gsvm_gpu.wrong_types import naming_wrong_types
 
 DECAY_REACH = 10  # Radii. Beyond lies 0.05% of the decay's weight.
-_TILE = 4096
+_BLOCK_SIDE = 4096
 _CACHED_CELLS = 1 << 17
 
 
@@ -36,20 +36,27 @@ def density_distance(values: Array, radius: float, cell_size: CellSize = 1.0) ->
     values, backend = as_grid(values, "values"), backend_of(values)
     xp, steps = backend.xp, np.divide(as_cell_size(cell_size), as_cell_size(radius, "radius"))
     halo = np.minimum(np.ceil(DECAY_REACH / steps), np.subtract(values.shape, 1)).astype(int)
-    tile = np.minimum(np.maximum(_TILE, 2 * halo), values.shape)
-    spans = np.minimum(tile + 2 * halo, values.shape + halo)
+    usual = min(_BLOCK_SIDE, _BLOCK_SIDE**2 // values.shape[1] + 1), _BLOCK_SIDE
+    block = np.minimum(np.maximum(usual, 2 * halo), values.shape)
+    spans = np.minimum(block + 2 * halo, values.shape + halo)
     size = [2 * scipy.fft.next_fast_len(int(span) // 2 + 1, real=True) for span in spans]
     down, across = (xp.arange(int(halo[axis]) + 1) * float(steps[axis]) for axis in (0, 1))
     quadrant = xp.exp(-xp.hypot(down[:, None], across)).astype(np.float32)
     along_rows = _even_spectrum(quadrant, size[1])[:, : size[1] // 2 + 1]
     decay = xp.ascontiguousarray(along_rows.T)
-    sums = xp.empty(values.shape, np.float32)
-    for corner in itertools.product(*map(range, (0, 0), values.shape, tile)):
-        (top, left), (bottom, right) = np.maximum(corner - halo, 0), corner + tile + halo
-        out = sums[corner[0] : corner[0] + tile[0], corner[1] : corner[1] + tile[1]]
-        inset = corner[0] - top, corner[1] - left
-        _convolve(values[top:bottom, left:right], decay, size, inset, out)
-    return sums
+    (height, width), (above, beside) = values.shape, halo.tolist()
+
+    def sum_band(rows: slice) -> list[Array]:
+        lines, inner_rows = with_halo(rows, above, height)
+        band, sums = values[lines], backend.xp.zeros((rows.stop - rows.start, width), np.float32)
+        for columns in cuts(slice(0, width), int(block[1])):
+            wide, inner = with_halo(columns, beside, width)
+            if band[:, wide].any():
+                inset = inner_rows.start, inner.start
+                _convolve(band[:, wide], decay, size, inset, sums[:, columns])
+        return [sums]
+
+    return in_bands(sum_band, values, int(block[0]), np.float32)[0]
 
 
 def _convolve(

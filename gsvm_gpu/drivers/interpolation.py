@@ -1,16 +1,21 @@
 """Surfaces from values known at points or for districts."""
 
+from functools import partial
+
 import numpy as np
 import scipy
 
 from gsvm_gpu.backends import Array, backend_of, get_backend, to_host
 from gsvm_gpu.backends.protocol.filters import POINT_TILE, Shortlists
 from gsvm_gpu.errors import InputError
+from gsvm_gpu.grids.banding import in_bands
 from gsvm_gpu.grids.checks import CellSize, as_cell_size, as_grid
-from gsvm_gpu.grids.layer import map_strips, strips
+from gsvm_gpu.grids.layer import map_strips
+from gsvm_gpu.grids.tiles import blank, by_rows, over_strips
 from gsvm_gpu.wrong_types import naming_wrong_types
 
 _TILES_AT_ONCE = 256
+_BAND_CELLS = 1 << 22
 
 
 @naming_wrong_types
@@ -57,24 +62,30 @@ def idw(
     backend, (height, width) = get_backend(device), as_cell_size(cell_size)
     aspect, count = height / width, int(min(neighbours, len(values)))
     size = np.array([aspect, 1])
-    tree, surface = scipy.spatial.KDTree(points * size), backend.xp.empty(shape, np.float32)
+    tree = scipy.spatial.KDTree(points * size)
     known = backend.asarray(points * size), backend.asarray(values)
-    tiles = -(-shape[0] // POINT_TILE), -(-shape[1] // POINT_TILE)
+    across = -(-shape[1] // POINT_TILE)
 
-    def interpolate(tile_rows: slice) -> None:
+    def interpolate(surface: Array, first_row: int, tile_rows: slice) -> None:
         # A tile's cells find their nearest within a diagonal of where its centre finds its own.
-        corners = POINT_TILE * np.mgrid[tile_rows, : tiles[1]].reshape(2, -1).T
-        centres = (corners + (POINT_TILE - 1) / 2) * size
+        corners = POINT_TILE * np.mgrid[tile_rows, :across].reshape(2, -1).T
+        centres = (corners + np.array([first_row, 0]) + (POINT_TILE - 1) / 2) * size
         reach = tree.query(centres, [count])[0][:, 0] + POINT_TILE * np.hypot(*size)
         lists = tree.query_ball_point(centres, reach)
         joined = np.cumsum([0, *map(len, lists)]), np.concatenate(lists)
         shortlists = Shortlists(*(backend.asarray(each, np.int64) for each in joined))
         top = POINT_TILE * tile_rows.start
-        out = surface[top : POINT_TILE * tile_rows.stop]
+        out, top = surface[top : POINT_TILE * tile_rows.stop], top + first_row
         backend.filters.weigh_points(*known, shortlists, aspect, count, float(power), top, out)
 
-    map_strips(backend, interpolate, tiles, _TILES_AT_ONCE)
-    return surface
+    def band(rows: slice) -> list[Array]:
+        surface = backend.xp.empty((rows.stop - rows.start, shape[1]), np.float32)
+        tiles = -(-len(surface) // POINT_TILE), across
+        map_strips(backend, partial(interpolate, surface, rows.start), tiles, _TILES_AT_ONCE)
+        return [surface]
+
+    lines = (_BAND_CELLS // (POINT_TILE * max(shape[1], 1)) + 1) * POINT_TILE
+    return in_bands(band, blank(shape, backend), lines, np.float32, may_be_whole=True)[0]
 
 
 @naming_wrong_types
@@ -107,15 +118,18 @@ def dasymetric(districts: Array, totals: Array, weights: Array) -> Array:
         raise InputError(
             f"districts must hold integers from 0 to {count - 1}: each is an index into totals."
         )
-    cells, mass = xp.zeros(count), xp.zeros(count)
-    parts = list(strips(districts.shape, backend.window_cells(1 << 20)))
-    for rows in parts:
+
+    def sums(rows: slice) -> np.ndarray:
         indices = districts[rows].ravel().astype(np.int64)
-        cells += xp.bincount(indices, minlength=count)
-        mass += xp.bincount(indices, weights[rows].ravel().astype(np.float64), count)
+        both = None, weights[rows].ravel().astype(np.float64)
+        return np.array([to_host(backend.xp.bincount(indices, each, count)) for each in both])
+
+    cells, mass = backend.asarray(sum(over_strips(sums, districts, 1 << 20)))
     by_weight = xp.where(mass > 0, totals / xp.where(mass > 0, mass, 1), 0)
     evenly = xp.where(mass > 0, 0, totals / xp.maximum(cells, 1))
-    spread = xp.empty(districts.shape, np.float32)
-    for rows in parts:
-        spread[rows] = by_weight[districts[rows]] * weights[rows] + evenly[districts[rows]]
-    return spread
+
+    def spread(rows: slice) -> Array:
+        own = districts[rows]
+        return by_weight[own] * weights[rows] + evenly[own]
+
+    return by_rows(spread, districts, np.float32)

@@ -5,6 +5,7 @@ from rasterio.crs import CRS
 
 from gsvm_gpu.backends import Array, Backend
 from gsvm_gpu.grids.grid import Grid, is_placed, move_points
+from gsvm_gpu.grids.tiles import blank, by_rows
 
 _KNOTS = 65
 _TRUSTED_ERROR = 0.02  # As for `Grid.cell_area`.
@@ -24,11 +25,17 @@ def cell_areas(grid: Grid, backend: Backend) -> Array | None:
     nominal = abs(grid.transform.determinant) * grid.crs.units_factor[1] ** 2
     if grid.crs.is_projected and np.abs(areas / nominal - 1).max() <= _TRUSTED_ERROR:
         return None
-    down, across = (
-        np.array([np.interp(np.arange(length) + 0.5, at, unit) for unit in np.eye(len(at))])
-        for length, at in zip(grid.shape, knots, strict=True)
-    )
-    return backend.asarray(down.T @ areas, np.float32) @ backend.asarray(across, np.float32)
+    down, across = (np.arange(length) + 0.5 for length in grid.shape)
+    lines = np.array([np.interp(across, knots[1], line) for line in areas])
+    rises = backend.asarray(np.diff(lines, axis=0, append=lines[-1:]), np.float32)
+    lines = backend.asarray(lines, np.float32)
+    beyond, above = np.modf(np.interp(down, knots[0], np.arange(len(areas))))
+    beyond, above = backend.asarray(beyond[:, None], np.float32), backend.asarray(above, np.int64)
+
+    def interpolate(rows: slice) -> Array:
+        return lines[above[rows]] + beyond[rows] * rises[above[rows]]
+
+    return by_rows(interpolate, blank(grid.shape, backend), np.float32)
 
 
 def _areas_at(grid: Grid, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
@@ -26,6 +26,7 @@ from gsvm_gpu.io.offline import open_part, open_raster
 from gsvm_gpu.io.study.layers import LayerSpec
 
 _HOST = Backend("cpu")
+_USUAL_BLOCK = 512
 Cells = tuple[Array, Array]
 """Values, and where they are data. The values are 0 elsewhere."""
 
@@ -39,6 +40,9 @@ class Band(ABC):
     unit: str
     backend = _HOST
     """Where its cells are."""
+    block_rows = 1
+    """The rows that are decoded together."""
+    files: Sequence[str] = ()
 
     def __init__(
         self, spec: LayerSpec, nodata: float | None, own: Grid, study: Grid | None
@@ -47,6 +51,7 @@ class Band(ABC):
             raise InputError(f"{spec.path} is a raster; field and layer apply to vector files.")
         stated = None if spec.nodata == "none" else spec.nodata
         self.path, self.nodata = spec.path, nodata if spec.nodata is None else stated
+        self.spec = spec
         self.grid, self._first_column, self._period = _beside(own, study)
 
     def read(self, rows: slice, columns: slice) -> Cells:
@@ -61,11 +66,14 @@ class Band(ABC):
 
     def _read(self, rows: slice, columns: slice) -> Cells:
         values, masked = self._stored(rows, columns)
-        present = has_data(values, self.nodata)
-        if masked is not None:
-            present &= ~masked
-        bits = values.view(f"u{values.itemsize}")
-        bits *= present  # Quicker than a masked copy, and as bits it clears NaN too.
+        present = self.backend.xp.empty(values.shape, bool)
+        for part in strips(values.shape, self.backend.window_cells(1 << 17)):
+            present[part] = has_data(values[part], self.nodata)
+            if masked is not None:
+                present[part] &= ~masked[part]
+            if self.backend != _HOST or not present[part].all():
+                bits = values[part].view(f"u{values.itemsize}")
+                bits *= present[part]  # Quicker than a masked copy, and as bits it clears NaN too.
         return values, present
 
     @abstractmethod
@@ -82,6 +90,11 @@ class _FileBand(Band):
         super().__init__(spec, dataset.nodatavals[index], own, study)
         self.dtype, self.unit = np.dtype(dataset.dtypes[index]), dataset.units[index] or ""
         self.scale, self.offset = dataset.scales[index], dataset.offsets[index]
+        # A VRT's own blocks say nothing of its sources'.
+        self.block_rows = (
+            _USUAL_BLOCK if dataset.driver == "VRT" else dataset.block_shapes[index][0]
+        )
+        self.files = dataset.files
         flags = set(dataset.mask_flag_enums[index])
         self._has_mask = MaskFlags.alpha not in flags and (
             MaskFlags.per_dataset in flags or not flags
@@ -122,13 +135,16 @@ class _MemoryBand(Band):
 
 
 @contextmanager
-def open_band(spec: LayerSpec, study: Grid | None = None) -> Iterator[Band]:
-    """GDAL's errors within the block become an InputError that names the file."""
+def open_band(spec: LayerSpec, study: Grid | None = None, *, again: bool = False) -> Iterator[Band]:
+    """GDAL's errors within the block become an InputError that names the file.
+
+    When a file is opened `again`, the files that it refers to are not checked a second time.
+    """
     if isinstance(spec.path, InMemory):
         yield _MemoryBand(spec.path, spec, study)
         return
     with ExitStack() as stack:
-        dataset = stack.enter_context(open_raster(spec.path))
+        dataset = stack.enter_context((open_part if again else open_raster)(spec.path))
         if part := netcdf.choose_variable(dataset, spec.path, spec.variable):
             dataset = stack.enter_context(open_part(spec.path, part))
         transform, degrees = dataset.transform, False

@@ -1,6 +1,6 @@
 """What is data in a raster and what is not, judged on its own cells before any resampling.
 
-`has_data` applies what the file declares. `undeclared_gaps` finds what it leaves unsaid.
+`has_data` applies what the file declares. `without_gaps` finds what it leaves unsaid.
 """
 
 from collections.abc import Callable, Collection
@@ -9,12 +9,13 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-import scipy
 
 from gsvm_gpu.backends import Array, backend_of, to_host
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.grids.land import count_cells
 from gsvm_gpu.grids.layer import equals_code
+from gsvm_gpu.grids.patches import Patches
+from gsvm_gpu.grids.tiles import at_cells, cellwise, is_tiled, kept, kept_together, over_tiles
 
 # Beyond it lie the fill values of floats: -3.4e38, NetCDF's 9.97e36 and climate models' 1e20.
 _LARGEST_VALUE = 1e19
@@ -55,7 +56,7 @@ class Gap(NamedTuple):
     """A value that marks missing data: everywhere, or only `within` these cells."""
 
     value: float
-    within: np.ndarray | None = None
+    within: Array | None = None
     doubtful: bool = False
     """Whether it could as well be data."""
 
@@ -73,40 +74,29 @@ def has_data(values: Array, nodata: float | None) -> Array:
     return values != int(nodata)
 
 
-def undeclared_gaps(values: Array, valid: Array, meaning: Meaning) -> list[Gap]:
-    """Find the values that mark gaps, and clear their cells in both arrays.
+def without_gaps(values: Array, valid: Array, meaning: Meaning) -> tuple[Array, Array, list[Gap]]:
+    """Both grids with the cells of undeclared gaps cleared, and those gaps. Arrays are changed.
 
     `values` is 0 where `valid` is false. Raises InputError if a land map could be read two ways.
     From a GPU, only samples of the values are fetched.
     """
     found: list[Gap] = []
     urban = meaning.urban or ()
-    known = {*meaning.keep, *urban}
-
-    def clear(gap: Gap) -> None:
-        within = None if gap.within is None else backend_of(values).asarray(gap.within)
-        cells = equals_code(values, gap.value) if within is None else within
-        valid[cells], values[cells] = False, 0
-        found.append(gap)
-
-    for extreme in values.min, values.max:
-        while (value := to_host(extreme()).item()) not in known and _is_marker(
-            value, values, valid, meaning
-        ):
-            clear(Gap(value))
-    if meaning.nodata_stated:
-        return found
+    known, lines = {*meaning.keep, *urban}, _Lines(values, valid)
+    for end in 0, 1:
+        while (value := lines.extremes[end]) not in known and _is_marker(value, lines, meaning):
+            found.append(Gap(value))
+            lines = lines.without(found[-1])
     find_frame = (
         _land_frame if meaning.is_land else _number_frame if meaning.continuous else _code_frame
     )
-    lines = _Lines(values, valid)
-    for value in FRAME_VALUES:
+    for value in () if meaning.nodata_stated else FRAME_VALUES:
         if value in urban and value in (0, 255) and not meaning.masked:
             _check_city_is_no_frame(value, lines)
         elif value not in known and (frame := find_frame(value, lines, meaning)):
-            clear(frame)
-            lines = _Lines(values, valid)
-    return found
+            found.append(frame)
+            lines = lines.without(frame)
+    return lines.values, lines.valid, found
 
 
 def edge_share(cells: np.ndarray) -> float:
@@ -115,16 +105,19 @@ def edge_share(cells: np.ndarray) -> float:
     return sum(int(side.sum()) for side in sides) / sum(map(len, sides))
 
 
-def frame_of(cells: np.ndarray, valid: np.ndarray) -> np.ndarray:
+def frame_of(cells: Array, valid: Array) -> Array:
     """Those of `cells` that reach the edge through each other, or through cells without data."""
-    patches, count = scipy.ndimage.label(cells | ~valid, np.ones((3, 3)))
-    at_edge = np.zeros(count + 1, bool)
-    at_edge[patches[[0, -1]]] = at_edge[patches[:, [0, -1]]] = True
-    return at_edge[patches] & cells
+    (height, width), passable = cells.shape, kept(cells | ~valid)
+    down, across = np.arange(height, dtype=np.int64) * width, np.arange(width)
+    edge = np.concatenate([across, down[-1] + across, down, down + width - 1])
+    patches = Patches(passable)
+    at_edge = np.unique(patches.at(edge[to_host(at_cells(passable, edge))]))
+    return kept(patches.where(lambda numbers: np.isin(numbers, at_edge)) & cells)
 
 
-def _is_marker(value: float, values: Array, valid: Array, meaning: Meaning) -> bool:
+def _is_marker(value: float, lines: "_Lines", meaning: Meaning) -> bool:
     """Whether the lowest or highest value is a customary nodata, and no part of the scale."""
+    values = lines.values
     kind = np.dtype("f4" if values.dtype.kind == "f" else "f8").type  # Floats hold them rounded.
     if kind(value) in np.array(ALWAYS_GAPS, kind):
         return True
@@ -134,11 +127,8 @@ def _is_marker(value: float, values: Array, valid: Array, meaning: Meaning) -> b
     is_made_up = abs(value) >= 99 and (len(digits) == 1 if value < 0 else digits == {"9"})
     if meaning.nodata_stated or not (is_customary or is_made_up or value < -9000):
         return False
-    others = values[valid & (values != value)]
-    if not others.size:
+    if not (scale := lines.other_values(value).astype(float)).size:
         return False
-    sample = to_host(backend_of(others).xp.unique(others[:: others.size // 100_000 + 1]))
-    scale = np.union1d(sample, [to_host(others.min()), to_host(others.max())]).astype(float)
     if meaning.urban and set(scale) <= set(meaning.urban):  # It is the only code for open land.
         return False
     if len(scale) == 1:
@@ -149,7 +139,7 @@ def _is_marker(value: float, values: Array, valid: Array, meaning: Meaning) -> b
     if not meaning.continuous:
         return bool(apart > 2 * np.median(steps) or (is_limit and value > 255))
     # Measurements thin out towards their ends, and a stretch to bytes puts their peak at 255.
-    is_peak = value == 255 and count_cells(equals_code(values, value)) == 1
+    is_peak = value == 255 and count_cells(lines.cells_of(value)) == 1
     return bool(apart > 2 * steps.max() and not is_peak)
 
 
@@ -158,19 +148,54 @@ class _Lines:
 
     def __init__(self, values: Array, valid: Array) -> None:
         self.values, self.valid, self._backend = values, valid, backend_of(values)
-        self._lines = [
-            (cells[::step].copy(), present[::step].copy())
-            for cells, present in ((values, valid), (values.T, valid.T))
-            for step in [len(cells) // _SAMPLED_LINES + 1]
-        ]
-        self.count = sum(len(cells) for cells, _ in self._lines)
+        down, across = (length // _SAMPLED_LINES + 1 for length in values.shape)
+
+        def survey(rows: slice) -> list[Array]:
+            both = values[rows], valid[rows]
+            found = [both[0].min(), both[0].max()]
+            found += [each[-rows.start % down :: down].copy() for each in both]
+            found += [each[:, ::across].copy() for each in both]
+            return list(map(to_host, found)) if is_tiled(values) else found
+
+        lows, highs, *parts = zip(*over_tiles(survey, values), strict=True)
+        self.extremes = min(low.item() for low in lows), max(high.item() for high in highs)
         xp = self._backend.xp
+        joined = [xp.concatenate(list(map(self._backend.asarray, each))) for each in parts]
+        self._lines = [tuple(joined[:2]), tuple(each.T.copy() for each in joined[2:])]
+        self.count = sum(len(cells) for cells, _ in self._lines)
         ends = [
             cells[:, ::way][xp.arange(len(cells)), known[:, ::way].argmax(1)][known.any(1)]
             for cells, known in self._lines
             for way in (1, -1)
         ]
         self._rim = to_host(xp.concatenate(ends))
+
+    def without(self, gap: Gap) -> "_Lines":
+        values, valid = self.values, self.valid
+        valid &= ~(self.cells_of(gap.value) if gap.within is None else gap.within)
+        values *= valid
+        return _Lines(*kept_together([values, valid]))
+
+    def cells_of(self, value: float) -> Array:
+        return cellwise(equals_code, self.values, value) & self.valid
+
+    def other_values(self, value: float) -> np.ndarray:
+        """The distinct data but `value`: the lowest, the highest, and those of a large sample."""
+        values, others = self.values, self.valid & ~self.cells_of(value)
+        sizes = over_tiles(lambda rows: (rows.start, count_cells(others[rows])), values)
+        tops, counts = zip(*sizes, strict=True)
+        step = sum(counts) // 100_000 + 1
+        before = dict(zip(tops, np.cumsum([0, *counts]).tolist(), strict=False))
+
+        def sample(rows: slice) -> np.ndarray:
+            if not (own := values[rows][others[rows]]).size:
+                return to_host(own)
+            some = to_host(backend_of(own).xp.unique(own[-before[rows.start] % step :: step]))
+            return np.r_[to_host(own.min()), to_host(own.max()), some]
+
+        found = [each for each in over_tiles(sample, values) if each.size]
+        ends = np.sort([each[:2] for each in found], axis=None)
+        return np.unique(np.concatenate([ends[:1], ends[-1:], *(each[2:] for each in found)]))
 
     def holds(self, value: float) -> bool:
         return any((equals_code(cells, value) & known).any() for cells, known in self._lines)
@@ -179,14 +204,13 @@ class _Lines:
         """The share of the lines' first and last cells with data that hold `value`."""
         return np.count_nonzero(self._rim == value) / max(1, self._rim.size)
 
-    def frame(self, value: float) -> np.ndarray:
-        cells = equals_code(self.values, value) & self.valid
-        return frame_of(*map(self._backend.download_mask, (cells, self.valid)))
+    def frame(self, value: float) -> Array:
+        return frame_of(self.cells_of(value), self.valid)
 
     def has_patches(self, value: float) -> bool:
         """Whether `value` also lies inside, apart from the edge, as a class would."""
-        cells = count_cells(equals_code(self.values, value) & self.valid)
-        patches = cells - np.count_nonzero(self.frame(value))
+        cells = count_cells(self.cells_of(value))
+        patches = cells - count_cells(self.frame(value))
         return bool(patches > 0.001 * (count_cells(self.valid) - cells))
 
     @cached_property
@@ -253,17 +277,12 @@ def _code_frame(value: int, lines: _Lines, meaning: Meaning) -> Gap | None:
 
 
 def _check_city_is_no_frame(value: int, lines: _Lines) -> None:
-    if lines.rim_share(value) > 0.95 and (lines.values[lines.valid] != value).any():
+    if lines.rim_share(value) > 0.95 and (lines.valid & ~lines.cells_of(value)).any():
         raise InputError(
             f"the urban code {value} runs all round the map's edge, so it seems to mark the "
             "outside of the region too. Give a mask, or if it is all city, state the true nodata "
             f'under [land], or nodata = "none". {_IN_VALIDATE}'
         )
-
-
-def _has_one_other_value(value: int, lines: _Lines) -> bool:
-    others = lines.values[lines.valid & (lines.values != value)]
-    return bool(others.min() == others.max())
 
 
 def _land_frame(value: int, lines: _Lines, meaning: Meaning) -> Gap | None:
@@ -280,7 +299,7 @@ def _land_frame(value: int, lines: _Lines, meaning: Meaning) -> Gap | None:
         return None
     if value not in (0, 255):
         return _code_frame(value, lines, meaning) if rim >= 0.9 else None
-    if not urban_codes and open_classes == 1 and _has_one_other_value(value, lines):
+    if not urban_codes and open_classes == 1 and len(lines.other_values(value)) == 1:
         return None  # As on a map of forest and non-forest: a frame would leave a single class.
     in_patches = lines.has_patches(value)
     # Round the whole map, or beside patches, it may be a frame even if its outline moves.

@@ -11,6 +11,7 @@ from gsvm_gpu.drivers.classes import count_classes, has_code, number_classes
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.grids.grid import Grid
 from gsvm_gpu.grids.land import Areas
+from gsvm_gpu.grids.tiles import kept
 from gsvm_gpu.io.rasters import Aligned, read_marks, read_raster
 from gsvm_gpu.io.rasters import raster_codes as raster_codes
 from gsvm_gpu.io.study.layers import LayerSpec
@@ -45,16 +46,16 @@ def read_chosen(spec: LayerSpec, grid: Grid, *, thin: bool = False) -> Array:
     With `thin`, any chosen cell of a finer raster counts, and not only the one at a cell's centre.
     """
     if spec.is_vector:
-        return read_features(spec, grid).burn(thin=thin).view(bool)
+        return read_features(spec, grid).covered(thin=thin)
     codes = raster_codes(spec, spec.values or ())
 
     def chosen(values: Array) -> Array:
         return has_code(values, codes) if codes else values != 0
 
     if thin:
-        return read_marks(spec, grid, chosen).view(bool)
+        return kept(read_marks(spec, grid, chosen).view(bool))
     layer = read_raster(spec, grid)
-    return chosen(layer.values) & layer.valid
+    return kept(chosen(layer.values) & layer.valid)
 
 
 def read_areas(spec: LayerSpec, grid: Grid) -> Areas:
@@ -72,4 +73,4 @@ def read_areas(spec: LayerSpec, grid: Grid) -> Areas:
         raise InputError(f"{spec.path} has no area on the grid. Check the file and its values.")
     index = number_classes(layer.values, {code: number for number, code in enumerate(codes, 1)})
     index *= layer.valid
-    return Areas(index, tuple(map(layer.name, codes)))
+    return Areas(kept(index), tuple(map(layer.name, codes)))

@@ -7,9 +7,10 @@ import numpy as np
 from affine import Affine
 from rasterio.crs import CRS
 
-from gsvm_gpu.backends import backend_of
+from gsvm_gpu.backends import Array, backend_of
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.grids.grid import Grid, is_placed
+from gsvm_gpu.grids.tiles import by_rows
 from gsvm_gpu.io import categories
 from gsvm_gpu.io.alignment import Shift, plan_alignment, window_under
 from gsvm_gpu.io.bands import open_band
@@ -31,8 +32,8 @@ class Aligned:
     `doubtful_frame` is a value that was read as nodata round the edge, but could as well be data.
     """
 
-    values: np.ndarray
-    valid: np.ndarray
+    values: Array
+    valid: Array
     labels: dict[int, str] = field(default_factory=dict)
     origin: str = ""
     alignment: str = ""
@@ -82,14 +83,8 @@ def read_raster(
         meaning = Meaning(continuous, keep, urban, False, masked, amounts, zero_is_a_class)
         resampler = Resampler(band, plan, grid, _meaning(spec, meaning))
         values, valid = resampler.read(np.dtype(np.float32) if as_float else band.dtype)
-    for rows in grid.strips() if scaled or (values.dtype.kind == "f" and not continuous) else ():
-        part = values[rows]
-        if scaled:
-            part[:] = (part.astype(float) * band.scale + band.offset) * valid[rows]
-        else:  # Arithmetic in a GIS leaves classes such as 1.0000001.
-            xp = backend_of(part).xp
-            whole = xp.rint(part)
-            xp.copyto(part, whole, where=abs(part - whole) < 1e-6 * abs(whole))
+    if scaled or (values.dtype.kind == "f" and not continuous):
+        values = _adjusted(values, valid, (band.scale, band.offset) if scaled else None)
     alignment = plan.description + ("" if isinstance(plan, Shift) else f" ({plan.method})")
     if alignment:
         note(f"{spec.path.name}: {alignment}.")
@@ -97,6 +92,19 @@ def read_raster(
     doubtful = next((gap.value for gap in resampler.gaps if gap.doubtful), None)
     own = band.grid
     return Aligned(values, valid, {}, str(own), alignment, nodata, band.unit, own.crs, doubtful)
+
+
+def _adjusted(values: Array, valid: Array, scaling: tuple[float, float] | None) -> Array:
+    """Numbers with their scale and offset applied, or else classes as whole numbers."""
+
+    def adjust(rows: slice) -> Array:
+        part, xp = values[rows], backend_of(values).xp
+        if scaling:
+            return (part.astype(float) * scaling[0] + scaling[1]) * valid[rows]
+        whole = xp.rint(part)  # Arithmetic in a GIS leaves classes such as 1.0000001.
+        return xp.where(abs(part - whole) < 1e-6 * abs(whole), whole, part)
+
+    return by_rows(adjust, values, values.dtype)
 
 
 def reaches_beyond(spec: LayerSpec, grid: Grid) -> bool:
@@ -115,7 +123,7 @@ def read_marks(
     grid: Grid,
     mark: Callable[[np.ndarray], np.ndarray],
     keep: Collection[float] = (),
-) -> np.ndarray:
+) -> Array:
     """The highest `mark` of the raster's values within each cell, as uint8; 0 without data.
 
     For thin things such as roads, which the nearest cell of a finer raster would mostly miss.

@@ -1,33 +1,41 @@
 """Bringing a band's cells onto a grid. Gaps go first, so that none is ever mixed into data."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from functools import partial
-from itertools import product
 from pathlib import Path
 
 import numpy as np
 import scipy
 from affine import Affine
+from numpy.typing import DTypeLike
 from rasterio.crs import CRS
 from rasterio.enums import Resampling
 from rasterio.warp import reproject
 
 from gsvm_gpu.backends import Array, to_host
 from gsvm_gpu.errors import InputError
+from gsvm_gpu.grids.banding import cuts, in_bands
 from gsvm_gpu.grids.grid import Grid, is_placed
-from gsvm_gpu.grids.layer import strips
+from gsvm_gpu.grids.tiles import blank, by_rows, over_strips
+from gsvm_gpu.grids.tiling import current_tiling
 from gsvm_gpu.io.alignment import Shift, Warp, window_under
-from gsvm_gpu.io.bands import Band, Cells
-from gsvm_gpu.io.gaps import ALWAYS_GAPS, Gap, Meaning, undeclared_gaps
+from gsvm_gpu.io.bands import Band, Cells, open_band
+from gsvm_gpu.io.gaps import ALWAYS_GAPS, Gap, Meaning, without_gaps
+from gsvm_gpu.io.memory import HOST
+from gsvm_gpu.io.study.layers import LayerSpec
 from gsvm_gpu.progress import note
 
-MAX_CELLS = 4_000_000_000
+MAX_CELLS = 1 << 36
 MAX_SIDE = 1_000_000
 _MAX_PARTS = 32
 _TIE = 1e-10  # As in GDAL, a centre on the line between two cells takes the second.
 _BLOCK_CELLS = 1 << 22
 _HELD_CELLS = 1 << 24
+_LOWEST_BLOCK = 256
+_TILES_READ_AT_ONCE = 8  # Reading takes far fewer bytes a cell than other work on a tile.
 _LOCAL_CRS = CRS.from_wkt('LOCAL_CS["shared",UNIT["metre",1]]')
 
 Place = tuple[slice, slice]
@@ -42,6 +50,18 @@ def check_size(path: Path, shape: tuple[int, int]) -> None:
         )
 
 
+@dataclass(frozen=True)
+class _Source:
+    """A band that any task may open. `stamps` keep tiles of a changed file from being reused."""
+
+    spec: LayerSpec
+    grid: Grid
+    stamps: list[tuple[int, int]]
+
+    def open(self) -> AbstractContextManager[Band]:
+        return open_band(self.spec, self.grid, again=True)
+
+
 class Resampler:
     """Reads only the part of a band that lies under `grid`.
 
@@ -51,39 +71,38 @@ class Resampler:
 
     def __init__(self, band: Band, plan: Shift | Warp, grid: Grid, meaning: Meaning | None) -> None:
         self._band, self._plan, self._grid, self._meaning = band, plan, grid, meaning
+        files = [file.stat() for file in map(Path, band.files) if file.exists()]
+        self._source = _Source(band.spec, grid, [(f.st_size, f.st_mtime_ns) for f in files])
         self.gaps: list[Gap] = []
 
     def read(self, dtype: np.dtype) -> Cells:
-        plan, shape = self._plan, self._grid.shape
-        xp = self._band.backend.xp if isinstance(plan, Shift) else np
-        values, valid = xp.zeros(shape, dtype), xp.zeros(shape, bool)
-        blocks = self._shifted(plan) if isinstance(plan, Shift) else self._warped(plan, 1)
-        for place, block in blocks:
-            values[place], valid[place] = block
-        if isinstance(plan, Shift):
-            self._find_gaps(values, valid)
-        return values, valid
+        plan, band, shape = self._plan, self._band, self._grid.shape
+        if isinstance(plan, Warp):
+            values, valid = self._warped(plan, 1, lambda cells: cells, dtype, bool)
+            return values, valid
+        work, height = partial(_shifted, self._source, plan, dtype), _rows_at_once(band, shape[1])
+        like = blank(shape, band.backend)
+        return self._without_gaps(*in_bands(work, like, height, dtype, bool, may_be_whole=True))
 
     def highest(self, mark: Callable[[Array], Array]) -> Array:
         """The highest `mark` of the band's values within each cell."""
         plan = self._plan
-        xp = self._band.backend.xp if isinstance(plan, Shift) else np
-        marks = xp.zeros(self._grid.shape, np.uint8)
         if isinstance(plan, Shift):
             values, valid = self.read(self._band.dtype)
-            for rows in self._grid.strips():
-                marks[rows] = mark(values[rows]) * valid[rows]
-            return marks
+            return by_rows(lambda rows: mark(values[rows]) * valid[rows], values, np.uint8)
         parts = math.ceil(min(math.sqrt(plan.source_cells) - 0.01, _MAX_PARTS)) or 1
-        for place, (values, valid) in self._warped(plan, parts):
-            by_cell = (mark(values) * valid).reshape(len(values) // parts, parts, -1, parts)
-            marks[place] = by_cell.max(axis=1).max(axis=2)
-        return marks
 
-    def _find_gaps(self, values: Array, valid: Array) -> None:
+        def of_parts(cells: Cells) -> list[Array]:
+            by_cell = (mark(cells[0]) * cells[1]).reshape(len(cells[0]) // parts, parts, -1, parts)
+            return [by_cell.max(axis=1).max(axis=2)]
+
+        return self._warped(plan, parts, of_parts, np.uint8)[0]
+
+    def _without_gaps(self, values: Array, valid: Array) -> Cells:
         path = self._band.path
         try:
-            self.gaps = undeclared_gaps(values, valid, self._meaning) if self._meaning else []
+            if self._meaning:
+                values, valid, self.gaps = without_gaps(values, valid, self._meaning)
         except InputError as error:
             raise InputError(f"{path}: {error}.") from error
         for value, within, _ in self.gaps:
@@ -91,57 +110,68 @@ class Resampler:
                 f"{path.name}: {'the value' if within is None else 'a frame of'} {value:.10g} is "
                 'read as nodata. If it is data, state the true nodata, or nodata = "none".'
             )
+        return values, valid
 
-    def _shifted(self, plan: Shift) -> Iterator[tuple[Place, Cells]]:
-        across = plan.columns.overlap(slice(0, self._grid.shape[1]))
-        flip = np.s_[:: plan.rows.step, :: plan.columns.step]
-        for rows in self._grid.strips(_BLOCK_CELLS):
-            if across and (down := plan.rows.overlap(rows)):
-                values, valid = self._band.read(down[1], across[1])
-                yield (down[0], across[0]), (values[flip], valid[flip])
+    def _warped(
+        self, plan: Warp, parts: int, finish: Callable[[Cells], Sequence[Array]], *dtypes: DTypeLike
+    ) -> list[Array]:
+        """`finish` of each block, in which each cell is divided into `parts` along each side.
 
-    def _warped(self, plan: Warp, parts: int) -> Iterator[tuple[Place, Cells]]:
-        """Tile by tile, with each cell divided into `parts` along each side."""
-        source, grid = self._band.grid, self._grid
-        span = math.sqrt(max(1, plan.source_cells))
-        margin = 2 + math.ceil(span)
-        if not (window := window_under(source, grid, margin)):
-            return
-        source = source.part(*window)
-        check_size(self._band.path, source.shape)
-        read = self._reader(window, source.shape)
-        side = max(1, int(math.sqrt(_BLOCK_CELLS) / max(span, parts)))
-        cuts = (
-            [slice(at, min(at + side, end)) for at in range(0, end, side)] for end in grid.shape
-        )
-        for rows, columns in product(*cuts):
-            tile = grid.part(rows, columns)
-            if under := window_under(source, tile, margin):
-                a, b, c, d, e, f = tile.transform[:6]
-                transform = Affine(a / parts, b / parts, c, d / parts, e / parts, f)
-                fine = Grid((tile.shape[0] * parts, tile.shape[1] * parts), transform, grid.crs)
-                yield (rows, columns), _warp(read(*under), source.part(*under), fine, plan)
+        Blocks do not depend on the tiles, and so neither does GDAL's rounding.
+        """
+        source, grid, own = self._source, self._grid, self._band.grid
+        width, span = grid.shape[1], math.sqrt(max(1, plan.source_cells))
+        margin, side = 2 + math.ceil(span), max(1, int(math.sqrt(_BLOCK_CELLS) / max(span, parts)))
+        height = min(side, max(_LOWEST_BLOCK, 2 * _BLOCK_CELLS // width))
+        if window := window_under(own, grid, margin):
+            own = own.part(*window)
+            check_size(self._band.path, own.shape)
+            read = self._reader(window, own.shape)
 
-    def _reader(self, window: Place, shape: tuple[int, int]) -> Callable[[slice, slice], Cells]:
+        def warp_rows(rows: slice) -> list[np.ndarray]:
+            grids = [np.zeros((rows.stop - rows.start, width), dtype) for dtype in dtypes]
+            with source.open() as band:
+                for across in cuts(slice(0, width), side):
+                    block = grid.part(rows, across)
+                    if not (under := window_under(own, block, margin)):
+                        continue
+                    a, b, c, d, e, f = block.transform[:6]
+                    transform = Affine(a / parts, b / parts, c, d / parts, e / parts, f)
+                    fine = Grid(
+                        (block.shape[0] * parts, block.shape[1] * parts), transform, grid.crs
+                    )
+                    found = finish(_warp(read(band, *under), own.part(*under), fine, plan))
+                    for whole, part in zip(grids, found, strict=True):
+                        whole[:, across] = part
+            return grids
+
+        like = blank(grid.shape, HOST)
+        if not window:
+            return [like.astype(dtype) for dtype in dtypes]
+        return in_bands(warp_rows, like, height, *dtypes)
+
+    def _reader(self, window: Place, shape: tuple[int, int]) -> Callable[..., Cells]:
         """Reads parts of a window without their gaps. A large one is judged on every nth cell."""
-        top, left = window[0].start, window[1].start
+        source, top, left = self._source, window[0].start, window[1].start
         step = math.ceil(math.sqrt(math.prod(shape) / _HELD_CELLS))
 
-        def read(rows: slice, columns: slice) -> Cells:
-            values, valid = self._band.read(
+        def read(band: Band, rows: slice, columns: slice) -> Cells:
+            values, valid = band.read(
                 slice(top + rows.start, top + rows.stop),
                 slice(left + columns.start, left + columns.stop),
             )
-            return to_host(values), self._band.backend.download_mask(valid)
+            return to_host(values), band.backend.download_mask(valid)
 
-        sampled = tuple(math.ceil(length / step) for length in shape)
-        sample, known = np.empty(sampled, self._band.dtype), np.empty(sampled, bool)
-        for rows in strips(sampled, _BLOCK_CELLS // step**2):
-            lines = slice(rows.start * step, min(rows.stop * step, shape[0]))
-            sample[rows], known[rows] = (a[::step, ::step] for a in read(lines, slice(0, shape[1])))
-        self._find_gaps(sample, known)
+        def thinned(rows: slice) -> list[np.ndarray]:
+            with source.open() as band:
+                both = read(band, rows, slice(0, shape[1]))
+            return [each[-rows.start % step :: step, ::step].copy() for each in both]
+
+        cells = _rows_at_once(self._band, shape[1]) * shape[1]
+        both = zip(*over_strips(thinned, blank(shape, HOST), cells), strict=True)
+        sample, known = self._without_gaps(*map(np.concatenate, both))
         if step == 1:
-            return lambda rows, columns: (sample[rows, columns], known[rows, columns])
+            return lambda _, rows, columns: (sample[rows, columns], known[rows, columns])
         unseen = set(ALWAYS_GAPS) - set(self._meaning.keep) if self._meaning else set()
         markers = [*unseen, *(gap.value for gap in self.gaps if gap.within is None)]
         frames = {
@@ -150,8 +180,8 @@ class Resampler:
             if within is not None
         }
 
-        def read_without_gaps(rows: slice, columns: slice) -> Cells:
-            values, valid = read(rows, columns)
+        def read_without_gaps(band: Band, rows: slice, columns: slice) -> Cells:
+            values, valid = read(band, rows, columns)
             low, high = values.min().item(), values.max().item()
             for value in markers:
                 if low <= value <= high:
@@ -162,6 +192,31 @@ class Resampler:
             return values * valid, valid
 
         return read_without_gaps
+
+
+def _rows_at_once(band: Band, width: int) -> int:
+    """Whole rows of the file's blocks, so that each is decoded once; or an even part of one."""
+    tiling = current_tiling()
+    usual, block = tiling.rows(width) if tiling else max(1, _BLOCK_CELLS // width), band.block_rows
+    return max(1, usual // block) * math.ceil(
+        block / math.ceil(block / usual / _TILES_READ_AT_ONCE)
+    )
+
+
+def _shifted(source: _Source, plan: Shift, dtype: np.dtype, rows: slice) -> Cells:
+    shape = rows.stop - rows.start, source.grid.shape[1]
+    down, across = plan.rows.overlap(rows), plan.columns.overlap(slice(0, shape[1]))
+    flip = np.s_[:: plan.rows.step, :: plan.columns.step]
+    with source.open() as band:
+        is_copy = band.dtype == dtype and plan.rows.step == plan.columns.step == 1
+        if is_copy and down and across and (down[0], across[0]) == (rows, slice(0, shape[1])):
+            return band.read(down[1], across[1])
+        values, valid = band.backend.xp.zeros(shape, dtype), band.backend.xp.zeros(shape, bool)
+        for lines in cuts(rows, _rows_at_once(band, shape[1])):
+            if across and (down := plan.rows.overlap(lines)):
+                place = slice(down[0].start - rows.start, down[0].stop - rows.start), across[0]
+                values[place], valid[place] = (a[flip] for a in band.read(down[1], across[1]))
+    return values, valid
 
 
 def _warp(cells: Cells, source: Grid, grid: Grid, plan: Warp) -> Cells:

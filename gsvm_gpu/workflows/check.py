@@ -191,7 +191,8 @@ def _describe_drivers(landscape: Landscape, found: Findings, facts: StudyFacts) 
     for name, (low, high) in value_ranges(stack, landscape.state(first).developable).items():
         own = {f"{start}-{end}": found.separations[start, end].get(name) for start, end in periods}
         leaks = any(name in found.suspects(period) for period in periods)
-        filled = len(stack.filled.get(name, ()))
+        gaps = stack.select([name]).gap_mask
+        filled = 0 if gaps is None else count_cells(gaps)
         facts.drivers.append(DriverFacts(name, low, high, filled, own, leaks))
 
 

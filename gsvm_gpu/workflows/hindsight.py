@@ -14,6 +14,7 @@ from gsvm_gpu.drivers.stack import DriverStack
 from gsvm_gpu.grids.grid import Grid
 from gsvm_gpu.grids.land import LandState, change_between, count_cells
 from gsvm_gpu.grids.layer import ArrayLayer
+from gsvm_gpu.grids.tiles import at_cells, cellwise, over_tiles
 from gsvm_gpu.grids.transitions import NO_CLASS, ClassMap
 from gsvm_gpu.io.bands import same_cells
 from gsvm_gpu.io.companions import data_files
@@ -85,8 +86,8 @@ def _giving_classes_away(
     stack: DriverStack, names: list[str], start: ClassMap, end: ClassMap, grid: Grid
 ) -> dict[str, float]:
     """The columns that all but tell the gain of a class that gains much, with their separation."""
-    xp, found = stack.backend.xp, dict[str, float]()
-    gains = class_sizes(replace(end, index=xp.where(end.index == start.index, NO_CLASS, end.index)))
+    changed = cellwise(np.where, end.index == start.index, NO_CLASS, end.index)
+    gains, found = class_sizes(replace(end, index=changed)), dict[str, float]()
     for number in np.argsort(-gains, kind="stable")[:_CLASSES_TRIED].tolist():
         before, after = (
             LandState(m.year, "", ArrayLayer(m.index), m.index != NO_CLASS, m.index == number)
@@ -105,7 +106,7 @@ def _separations(
     change = change_between(start, end)
     gained = sample_cells(change.gained, _GAINS_SAMPLED)
     stayed = sample_cells(change.developable & ~change.gained, _OTHERS_SAMPLED)
-    cells = stack.backend.xp.concatenate([gained, stayed])
+    cells = np.concatenate([gained, stayed])
     *columns, distance = to_host(stack.select([*names, DISTANCE_TO_URBAN]).at(cells)).T
     grew = np.arange(len(cells)) < len(gained)
     return {
@@ -136,7 +137,7 @@ def _singles_out_growth(grid: Array, start: LandState, end: LandState) -> bool:
     A plan that growth obeys holds it all too, but leaves much of its land unbuilt.
     """
     change = change_between(start, end)
-    gains = to_host(grid.reshape(-1)[sample_cells(change.gained, _GAINS_SAMPLED)])
+    gains = to_host(at_cells(grid, sample_cells(change.gained, _GAINS_SAMPLED)))
     if len(gains) < MIN_GAINS:
         return False
     alike = (grid == np.sort(gains)[len(gains) // 2].item()) & change.developable
@@ -144,9 +145,15 @@ def _singles_out_growth(grid: Array, start: LandState, end: LandState) -> bool:
     return shared >= _NEARLY_ALL * count_cells(alike | change.gained)
 
 
-def sample_cells(cells: Array, about: int) -> Array:
-    """Flat indices of `about` so many true cells, spread over the grid."""
+def sample_cells(cells: Array, about: int) -> np.ndarray:
+    """Flat indices of `about` so many true cells, spread over the grid, on the host."""
     step = math.ceil(count_cells(cells) / about) or 1
     while math.gcd(step, cells.shape[1]) > 1:  # Or else the same few columns would be hit.
         step += 1
-    return backend_of(cells).xp.flatnonzero(cells.reshape(-1)[::step]) * step
+
+    def within(rows: slice) -> np.ndarray:
+        first = rows.start * cells.shape[1]
+        hits = backend_of(cells).xp.flatnonzero(cells[rows].reshape(-1)[-first % step :: step])
+        return to_host(hits) * step + (first + -first % step)
+
+    return np.concatenate(list(over_tiles(within, cells)))

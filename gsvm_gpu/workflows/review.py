@@ -12,8 +12,8 @@ from gsvm_gpu.drivers.stack import DriverStack
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.grids.demand import Demand
 from gsvm_gpu.grids.grid import Grid
-from gsvm_gpu.grids.land import WRONG_CLASS, LandState, change_between, count_cells
-from gsvm_gpu.grids.layer import strips
+from gsvm_gpu.grids.land import WRONG_CLASS, LandState, count_cells
+from gsvm_gpu.grids.tiles import over_strips
 from gsvm_gpu.io.study import LayerSpec
 from gsvm_gpu.pipeline.class_model import Fitted
 from gsvm_gpu.pipeline.forecast import check_models
@@ -199,10 +199,16 @@ def _periods(land: Landscape, loaded: Fitted | None, found: Findings) -> Iterato
 
 
 def _period_facts(start: LandState, end: LandState, excluded: Array | None) -> PeriodFacts:
-    change = change_between(start, end)
-    on_excluded = 0 if excluded is None else count_cells(change.gained & excluded)
-    counts = count_cells(change.gained), count_cells(change.lost), on_excluded
-    return PeriodFacts(start.year, end.year, *counts)
+    grids = start.valid, start.urban, end.valid, end.urban
+
+    def count(rows: slice) -> list[int]:
+        was_valid, was_urban, is_valid, is_urban = (grid[rows] for grid in grids)
+        gained, lost = was_valid & ~was_urban & is_urban, was_urban & is_valid & ~is_urban
+        on_excluded = 0 if excluded is None else count_cells(gained & excluded[rows])
+        return [count_cells(gained), count_cells(lost), on_excluded]
+
+    counts = np.sum(list(over_strips(count, start.valid)), axis=0)
+    return PeriodFacts(start.year, end.year, *counts.tolist())
 
 
 def _demand(land: Landscape, found: Findings) -> Iterator[str]:
@@ -278,9 +284,13 @@ def _constants(stack: DriverStack, names: list[str], state: LandState) -> dict[s
 def value_ranges(stack: DriverStack, where: Array) -> dict[str, tuple[float, float]]:
     """Each driver's least and greatest value on the cells `where` is true."""
     lows, highs = np.full(len(stack.names), np.inf), np.full(len(stack.names), -np.inf)
-    for rows in strips(stack.shape, stack.backend.window_cells(1 << 17)) if stack.names else ():
-        if (cells := stack.backend.xp.flatnonzero(where[rows])).size:
-            values = stack.read(rows).reshape(len(lows), -1).take(cells, axis=1)
-            lows = np.minimum(lows, to_host(values.min(axis=1)))
-            highs = np.maximum(highs, to_host(values.max(axis=1)))
+
+    def ends(rows: slice) -> list[np.ndarray]:
+        if not (cells := stack.backend.xp.flatnonzero(where[rows])).size:
+            return []
+        values = stack.read(rows).reshape(len(stack.names), -1).take(cells, axis=1)
+        return [to_host(values.min(axis=1)), to_host(values.max(axis=1))]
+
+    for low, high in filter(None, over_strips(ends, where, 1 << 17)) if stack.names else ():
+        lows, highs = np.minimum(lows, low), np.maximum(highs, high)
     return dict(zip(stack.names, zip(lows.tolist(), highs.tolist(), strict=True), strict=True))

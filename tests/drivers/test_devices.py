@@ -112,7 +112,7 @@ def test_windows_of_growth_rates(cuda, window):
 
 @pytest.mark.parametrize("shape", [(1, 1), (1, 33), (45, 70)])
 def test_surfaces(cuda, shape, monkeypatch):
-    monkeypatch.setattr(decay, "_TILE", 16)
+    monkeypatch.setattr(decay, "_BLOCK_SIDE", 16)
     values = 40 * noise(shape) - 10
     check(cuda, decay.density_distance, values > 20, 1.5, (2, 1), atol=1e-4)
     check(cuda, slope, values, (20, 30), atol=1e-4)

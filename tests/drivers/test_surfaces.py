@@ -69,7 +69,7 @@ def test_growth_rates_are_ratios_of_scipys_gaussians():
 @pytest.mark.parametrize("radius", [0.5, 2, 300])
 @pytest.mark.parametrize("tile", [16, 1536])
 def test_density_distance_is_the_sum_of_decays(monkeypatch, radius, tile):
-    monkeypatch.setattr(decay, "_TILE", tile)
+    monkeypatch.setattr(decay, "_BLOCK_SIDE", tile)
     cells = noise((45, 70)) < 0.1
     kernel = np.exp(-np.hypot.outer(2 * np.arange(-44, 45), np.arange(-69, 70)) / radius)
     expected = signal.fftconvolve(cells * 1.0, kernel, "same")

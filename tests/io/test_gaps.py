@@ -11,7 +11,7 @@ from rasterio.enums import ColorInterp
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.grids.grid import Grid
 from gsvm_gpu.io import resampling
-from gsvm_gpu.io.gaps import Meaning, undeclared_gaps
+from gsvm_gpu.io.gaps import Meaning, without_gaps
 from gsvm_gpu.io.rasters import read_marks, read_raster
 from gsvm_gpu.io.study import LayerSpec
 from tests.study_files import CRS, NORTH, SHAPE, TRANSFORM, WEST, save_raster
@@ -148,7 +148,7 @@ def test_the_fourth_year_of_a_stack_masks_nothing(tmp_path, high):
 
 def gaps_in(values, **meaning):
     valid = np.ones(SHAPE, bool)
-    undeclared_gaps(np.array(values, float), valid, Meaning(**meaning))
+    without_gaps(np.array(values, float), valid, Meaning(**meaning))
     return ~valid
 
 

@@ -5,7 +5,7 @@ import pytest
 
 from gsvm_gpu import change, run, validate
 from gsvm_gpu.errors import InputError
-from gsvm_gpu.io.gaps import Meaning, undeclared_gaps
+from gsvm_gpu.io.gaps import Meaning, without_gaps
 from gsvm_gpu.io.study import load_study
 from gsvm_gpu.workflows.landscape import Landscape
 from tests.class_studies import YEARS, class_maps, class_study
@@ -57,7 +57,7 @@ def test_a_model_that_cannot_serve_is_refused(tmp_path, clean, codes, fault):
 def test_zero_is_a_class_where_there_is_only_one_other(codes, gaps):
     land = np.zeros((30, 30), np.uint8)
     land[5:25, 5:15], land[5:25, 15:25] = codes
-    found = undeclared_gaps(land, np.ones(land.shape, bool), Meaning(urban=()))
+    *_, found = without_gaps(land, np.ones(land.shape, bool), Meaning(urban=()))
     assert [gap.value for gap in found] == gaps
 
 

@@ -15,6 +15,7 @@ from gsvm_gpu.errors import InputError
 from gsvm_gpu.grids.demand import Demand
 from gsvm_gpu.grids.land import Areas, LandState
 from gsvm_gpu.grids.legend import Legend
+from gsvm_gpu.grids.tiles import cellwise, kept
 from gsvm_gpu.grids.transitions import ClassMap
 from gsvm_gpu.io.companions import data_files
 from gsvm_gpu.io.gaps import FRAME_VALUES
@@ -230,6 +231,9 @@ class Landscape(Policy):
         sources = Sources(state, self.study.land.urban, urban, roads)
         specs, role = drivers.all_drivers(self.study), self._role(year) if observed else "simulated"
 
+        starts = first, self.settings.period[0]
+        lands = [self._read_map(each) for each in starts if state.year in starts]
+
         def prepare(name: str) -> Driver:
             spec = specs[name].as_of(year)
             file = spec.source(self.known_in(year))
@@ -244,7 +248,7 @@ class Landscape(Policy):
                 driver = self._read(slot, drivers.make_dummies, name, file, *known)
             else:
                 needed = sources if spec.changes else None
-                driver = self._read(slot, drivers.make_driver, name, spec, file, needed)
+                driver = self._read(slot, drivers.make_driver, name, spec, file, needed, lands)
             advance(1)
             return driver
 
@@ -321,7 +325,7 @@ class Landscape(Policy):
             if self.excluded is not None:
                 blocked |= self.excluded
             roads = self.road_network.grow(roads, years, suitability, blocked)
-        return self.backend.xp.maximum(roads, self.roads(years[1]))
+        return kept(cellwise(np.maximum, roads, self.roads(years[1])))
 
     @property
     def zones(self) -> Areas | None:

@@ -3,11 +3,12 @@
 import numpy as np
 
 from gsvm_gpu.backends import Array, Backend, to_host
-from gsvm_gpu.drivers.classes import has_code
+from gsvm_gpu.drivers.classes import has_code, look_up
 from gsvm_gpu.drivers.distance import buffer
 from gsvm_gpu.errors import InputError, valid_choices
 from gsvm_gpu.grids.grid import Grid
 from gsvm_gpu.grids.land import Areas, LandState, count_cells
+from gsvm_gpu.grids.tiles import cellwise, kept
 from gsvm_gpu.growth.moore import window_counts
 from gsvm_gpu.io.gaps import edge_share
 from gsvm_gpu.io.layers import read_areas, read_chosen, read_features, read_layer
@@ -33,7 +34,7 @@ def read_mask(spec: LayerSpec, grid: Grid, backend: Backend, *, thin: bool = Fal
             f"{spec.path} lies beside the land maps, and does not overlap them. Check that it is "
             "the right file, and its CRS."
         )
-    return backend.asarray(features.burn(thin=thin).view(bool))
+    return backend.asarray(features.covered(thin=thin))
 
 
 def read_zones(spec: LayerSpec, grid: Grid, backend: Backend) -> Areas:
@@ -57,7 +58,7 @@ def read_place(
             codes = [float(code) for code in spec.values or ()]
             cells = has_code(start.classes.read(slice(None)), codes) & start.valid.read(slice(None))
         cells = buffer(cells, spec.buffer, grid.cell_size) if spec.buffer else cells
-    return cells if within is None or not (layer or spec.of) else cells & within
+    return kept(cells if within is None or not (layer or spec.of) else cells & within)
 
 
 def _in_zones(key: str, spec: PlaceSpec, zones: Areas | None) -> Array | None:
@@ -110,10 +111,10 @@ def read_incentive(
         values, where = map(backend.asarray, found)
         if (within := _in_zones(key, spec, zones)) is not None:
             where = where & within
-    return backend.xp.where(where, values, np.float32(1)).astype(np.float32, copy=False)
+    return cellwise(np.where, where, values, np.float32(1)).astype(np.float32, copy=False)
 
 
-def pattern_factors(compactness: float, start: LandState, _grid: Grid, backend: Backend) -> Array:
+def pattern_factors(compactness: float, start: LandState, _grid: Grid, _backend: Backend) -> Array:
     """The incentive that draws growth toward urban land, or below 0 away from it.
 
     It is a power of the urban share of each cell's surroundings, and 1 where that is a quarter.
@@ -123,12 +124,10 @@ def pattern_factors(compactness: float, start: LandState, _grid: Grid, backend: 
     shares = (np.linspace(0, 1, 9 * 14 + 121 + 1) + 0.01) / 0.26
     power = compactness if compactness > 0 else compactness / 2  # Open land is so much commoner.
     # A table from the host gives the same factors on every device.
-    return backend.asarray(shares**power, np.float32).take(counts)
+    return look_up((shares**power).astype(np.float32), kept(counts))
 
 
-def _read_factors(
-    name: str, spec: LayerSpec, start: LandMap, grid: Grid
-) -> tuple[np.ndarray, np.ndarray]:
+def _read_factors(name: str, spec: LayerSpec, start: LandMap, grid: Grid) -> tuple[Array, Array]:
     """A layer of factors and where it has data. One that may only mark an area is refused."""
     layer = read_layer(spec, grid, continuous=True, keep=(0,))
     low, high = layer.values.min(), layer.values.max()

@@ -1,23 +1,25 @@
 """Making one driver's grid from what the study file says of it."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import scipy
 
 from gsvm_gpu.backends import Array, Backend, to_host
-from gsvm_gpu.drivers.classes import has_code
+from gsvm_gpu.drivers.classes import has_code, look_up
 from gsvm_gpu.drivers.decay import DECAY_REACH, density_distance
 from gsvm_gpu.drivers.density import GAUSSIAN_REACH, kernel_density
-from gsvm_gpu.drivers.distance import distance_to, fill_gaps
+from gsvm_gpu.drivers.distance import distance_to, filled
 from gsvm_gpu.drivers.interpolation import dasymetric, idw
 from gsvm_gpu.drivers.travel import cost_distance
 from gsvm_gpu.errors import InputError
+from gsvm_gpu.grids.banding import cropped
 from gsvm_gpu.grids.grid import Grid
 from gsvm_gpu.grids.land import LandState
-from gsvm_gpu.grids.layer import Window
+from gsvm_gpu.grids.layer import Layer, Window
+from gsvm_gpu.grids.tiles import by_rows, cellwise, kept, over_strips
 from gsvm_gpu.growth.roads import LEVELS
 from gsvm_gpu.io.layers import read_areas, read_chosen, read_features
 from gsvm_gpu.io.rasters import reaches_beyond
@@ -54,8 +56,14 @@ class Sources:
 
 
 def derive(
-    spec: DriverSpec, file: LayerSpec | None, sources: Sources | None, grid: Grid, backend: Backend
+    spec: DriverSpec,
+    file: LayerSpec | None,
+    sources: Sources | None,
+    grid: Grid,
+    backend: Backend,
+    lands: Sequence[Layer] = (),
 ) -> Surface:
+    """`lands` is as for `read_filled`."""
     size = grid.cell_size
 
     def chosen_cells() -> Array:
@@ -67,7 +75,7 @@ def derive(
     if spec.derive in ("distance", "buffer"):
         if file:
             metres = distance_to_layer(file, grid, backend)
-            if math.isinf(float(metres[0, 0])):
+            if _is_endless(metres):
                 raise _nothing_chosen(file, "near")
         else:
             metres = _bounded(distance_to(chosen_cells(), size), grid)
@@ -88,8 +96,7 @@ def derive(
         else:
             wide, own = _widened_for(file, reach * spec.radius, grid)
             amounts = read_amounts(file, spec.gaps, wide, backend, own)
-        density = smooth(amounts.values, spec.radius, size)[own]
-        return Surface(backend.xp.ascontiguousarray(density), amounts.valid)
+        return Surface(cropped(smooth(amounts.values, spec.radius, size), own), amounts.valid)
     assert file
     if spec.derive == "idw":
         places, numbers = _points(spec, file, grid)
@@ -102,27 +109,28 @@ def derive(
         return Surface(chosen_cells())
     if spec.derive == "dasymetric" or spec.table:
         districts, totals = map(backend.asarray, _district_totals(spec, file, grid))
-        valid = backend.xp.isfinite(totals)[districts]
+        valid = kept(look_up(backend.xp.isfinite(totals), districts))
         if sources:
             totals = backend.xp.nan_to_num(totals)
             values = dasymetric(districts * sources.state.valid, totals, sources.urban)
-            _fill_settled(values, valid, sources.urban, grid)
+            values = _fill_settled(kept(values), valid, sources.urban, grid)
             return Surface(
                 kernel_density(values, spec.radius, size) if spec.radius else values, valid
             )
-        values = totals.astype(np.float32)[districts]
-        fill(file, values, valid, grid)
-        return Surface(values, valid)
-    return (read_slope_of_heights if spec.derive == "slope" else read_filled)(file, grid, backend)
+        return Surface(
+            fill(file, look_up(totals.astype(np.float32), districts), valid, grid), valid
+        )
+    if spec.derive == "slope":
+        return read_slope_of_heights(file, grid, backend)
+    return read_filled(file, grid, backend, lands)
 
 
-def _fill_settled(values: Array, valid: Array, urban: Array, grid: Grid) -> None:
+def _fill_settled(values: Array, valid: Array, urban: Array, grid: Grid) -> Array:
     """In a district with no total, urban cells take the value of the nearest in another."""
     gaps = urban & ~valid
-    if gaps.any() and (known := urban & valid).any():
-        nearest = values.copy()
-        fill_gaps(nearest, known, grid.cell_size)
-        values[gaps] = nearest[gaps]
+    if not gaps.any() or not (known := urban & valid).any():
+        return values
+    return cellwise(np.where, gaps, filled(values.copy(), known, grid.cell_size), values)
 
 
 def _cells_of_file(spec: DriverSpec, file: LayerSpec, grid: Grid) -> Array:
@@ -151,9 +159,14 @@ def _cells_of_land(spec: DriverSpec, sources: Sources) -> Array:
 
 def _bounded(values: Array, grid: Grid, per_metre: float = 1.0) -> Array:
     """With nothing to measure from, everything is as far as the grid is long."""
-    if math.isinf(float(values[0, 0])):
-        values.fill(per_metre * np.hypot(*np.multiply(grid.shape, grid.cell_size)))
-    return values
+    if not _is_endless(values):
+        return values
+    length = per_metre * np.hypot(*np.multiply(grid.shape, grid.cell_size))
+    return cellwise(np.minimum, values, np.float32(length))
+
+
+def _is_endless(distances: Array) -> bool:
+    return math.isinf(distances[:1, :1].item())
 
 
 def _widened_for(raster: LayerSpec, metres: float, grid: Grid) -> tuple[Grid, Window]:
@@ -169,21 +182,26 @@ def distance_to_layer(
     if not file.is_vector:
         wide, own = _widened_for(file, reach, grid)
         cells = backend.asarray(read_chosen(file, wide, thin=True))
-        return backend.xp.ascontiguousarray(distance_to(cells, grid.cell_size)[own])
+        return cropped(distance_to(cells, grid.cell_size), own)
     features = read_features(file, grid)
-    cells, beyond = features.burn(thin=True), features.beyond_grid()
-    metres = distance_to(cells if len(beyond) else backend.asarray(cells), grid.cell_size)
-    if len(beyond):  # The host does the work.
-        tree = scipy.spatial.KDTree(beyond * grid.cell_size)
-        down, across = (
-            side * np.minimum(np.arange(lines), np.arange(lines)[::-1])
-            for lines, side in zip(grid.shape, grid.cell_size, strict=True)
-        )
-        for rows in grid.strips():  # Only a cell nearer the edge than any feature can gain.
-            doubtful = metres[rows] > np.minimum.outer(down[rows], across)
-            places = (np.argwhere(doubtful) + np.array([rows.start, 0])) * grid.cell_size
-            metres[rows][doubtful] = np.minimum(metres[rows][doubtful], tree.query(places)[0])
-    return backend.asarray(metres)
+    cells, beyond, size = features.covered(thin=True), features.beyond_grid(), grid.cell_size
+    if not len(beyond):
+        return distance_to(backend.asarray(cells), size)
+    metres, tree = distance_to(cells, size), scipy.spatial.KDTree(beyond * size)
+    down, across = (
+        side * np.minimum(np.arange(lines), np.arange(lines)[::-1])
+        for lines, side in zip(grid.shape, size, strict=True)
+    )
+
+    def nearest(rows: slice) -> np.ndarray:
+        """On the host. Only a cell nearer the edge than any feature can gain."""
+        own = metres[rows].copy()
+        doubtful = own > np.minimum.outer(down[rows], across)
+        places = (np.argwhere(doubtful) + np.array([rows.start, 0])) * size
+        own[doubtful] = np.minimum(own[doubtful], tree.query(places)[0])
+        return own
+
+    return backend.asarray(by_rows(nearest, metres, np.float32))
 
 
 def _amounts_of_features(
@@ -200,8 +218,8 @@ def _amounts_of_features(
     weights = features.numbers() if file.field and not file.values else None
     amounts, valid = backend.asarray(features.amounts(weights, wide)), None
     if spec.gaps != "zero" and (gaps := features.gaps(wide)).any():
-        fill(file, amounts, known := backend.asarray(~gaps), grid)
-        valid = backend.xp.ascontiguousarray(known[own])
+        amounts = fill(file, amounts, known := backend.asarray(~gaps), grid)
+        valid = cropped(known, own)
     return Surface(amounts, valid), own
 
 
@@ -232,19 +250,19 @@ def _points(spec: DriverSpec, file: LayerSpec, grid: Grid) -> tuple[np.ndarray, 
         places = features.centres()
     else:
         districts, totals = _district_totals(spec, file, grid)
-        districts, sums = to_host(districts), np.zeros((3, len(totals)))
-        for rows in grid.strips():
-            row, column = np.mgrid[rows, : grid.shape[1]].reshape(2, -1)
-            sums += [
-                np.bincount(districts[rows].ravel(), w, len(totals)) for w in (row, column, None)
-            ]
+        districts, count = to_host(districts), len(totals)
+
+        def moments(rows: slice) -> np.ndarray:
+            own = districts[rows]
+            weights = *np.mgrid[rows, : own.shape[1]].reshape(2, -1), None
+            return np.array([np.bincount(own.ravel(), each, count) for each in weights])
+
+        sums = np.asarray(sum(over_strips(moments, districts, 1 << 20)))
         places, values = (sums[:2, 1:] / sums[2, 1:]).T, totals[1:]
     return places[np.isfinite(values)], values[np.isfinite(values)]
 
 
-def _district_totals(
-    spec: DriverSpec, file: LayerSpec, grid: Grid
-) -> tuple[np.ndarray, np.ndarray]:
+def _district_totals(spec: DriverSpec, file: LayerSpec, grid: Grid) -> tuple[Array, np.ndarray]:
     """A grid of indices into the districts' values, of which the first, for no district, is NaN."""
     if spec.table:
         areas = read_areas(file, grid)

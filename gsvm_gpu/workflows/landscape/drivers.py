@@ -1,7 +1,9 @@
 """A study's drivers, one at a time and as a stack."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+
+import numpy as np
 
 from gsvm_gpu.backends import Array, Backend
 from gsvm_gpu.drivers.classes import count_classes
@@ -11,6 +13,7 @@ from gsvm_gpu.errors import InputError
 from gsvm_gpu.grids.grid import Grid
 from gsvm_gpu.grids.land import LandState, count_cells
 from gsvm_gpu.grids.layer import Dummy, Layer
+from gsvm_gpu.grids.tiles import cellwise, is_tiled
 from gsvm_gpu.io.scratch import spill_to_disk
 from gsvm_gpu.io.study import LayerSpec, Study
 from gsvm_gpu.io.study.drivers import DriverSpec
@@ -23,7 +26,12 @@ from gsvm_gpu.workflows.landscape.land_maps import LandMap
 from gsvm_gpu.workflows.landscape.surfaces import fill
 
 MAX_DUMMIES = 32
-_JOINS = {"distance": "minimum", "cost_distance": "minimum", "buffer": "maximum", "density": "add"}
+_JOINS = {
+    "distance": np.minimum,
+    "cost_distance": np.minimum,
+    "buffer": np.maximum,
+    "density": np.add,
+}
 _STRAY_SHARE = 0.05  # Of the land: what two clips by one boundary may differ by.
 _TO_URBAN, _TO_ROADS = (DriverSpec(of=of, derive="distance") for of in ("urban", "roads"))
 
@@ -51,15 +59,18 @@ def make_driver(
     spec: DriverSpec,
     file: LayerSpec | None,
     sources: Sources | None,
+    lands: Sequence[LandMap],
     grid: Grid,
     backend: Backend,
 ) -> Driver:
-    values, valid, doubtful_frame = derive(spec, file, sources, grid, backend)
+    """Given `lands`, the driver is needed only where they have data."""
+    needed = [land.valid for land in lands]
+    values, valid, doubtful_frame = derive(spec, file, sources, grid, backend, needed)
     for place in spec.planned:
-        join = getattr(backend.xp, _JOINS[spec.derive or ""])
-        values = join(values, derive(spec, place, sources, grid, backend).values)
+        planned = derive(spec, place, sources, grid, backend).values
+        values = cellwise(_JOINS[spec.derive or ""], values, planned)
     if spec.transform:
-        values = TRANSFORMS[spec.transform](values)
+        values = cellwise(TRANSFORMS[spec.transform], values)
     may_be_zero = spec.reads_amounts and not spec.gaps
     return Driver({name: spill_to_disk(values)}, _gaps(valid), may_be_zero, doubtful_frame)
 
@@ -74,9 +85,8 @@ def make_dummies(
     counts.pop(0, None)
     labels = [known.names[number - 1] for number in _commonest(name, counts)]
     valid = areas.index > 0
-    fill(file, areas.index, valid, grid)
     numbers = {match_key(label): number for number, label in enumerate(areas.names, 1)}
-    index = spill_to_disk(areas.index)
+    index = spill_to_disk(fill(file, areas.index, valid, grid))
     layers = {f"{name}_{label}": Dummy(index, numbers.get(match_key(label), 0)) for label in labels}
     return Driver(dict(layers), _gaps(valid))
 
@@ -98,8 +108,10 @@ def stack_drivers(
         layers |= driver.layers
         if not driver.filled:
             continue
-        gaps = backend.xp.flatnonzero(driver.filled.read(slice(None)) & state.valid)
-        share = gaps.size / count_cells(state.valid)
+        gaps = driver.filled.read(slice(None)) & state.valid
+        if not (count := count_cells(gaps)):
+            continue
+        share = count / count_cells(state.valid)
         if share == 1:
             raise InputError(
                 f"The driver {name} has no data on any cell of {state.source}. Check its extent "
@@ -117,13 +129,13 @@ def stack_drivers(
                 f"it marks missing data, add nodata = {value} to drivers.{name}. If it is a value, "
                 'add the true nodata, or nodata = "none".'
             )
-        if gaps.size:
-            filled |= dict.fromkeys(driver.layers, gaps)
-            note(
-                f"{gaps.size:,} cells of {state.year} have no value in {name}. They take the "
-                "nearest value, and are left out of training."
-            )
-    return DriverStack(grid.shape, layers, filled, backend=backend)
+        cells = gaps if is_tiled(gaps) else backend.xp.flatnonzero(gaps)  # Whichever is smaller.
+        filled |= dict.fromkeys(driver.layers, cells)
+        note(
+            f"{count:,} cells of {state.year} have no value in {name}. They take the nearest "
+            "value, and are left out of training."
+        )
+    return DriverStack(grid.shape, layers, filled, backend=backend, like=state.valid)
 
 
 def _gaps(valid: Array | None) -> Layer | None:

@@ -11,21 +11,20 @@ import numpy as np
 import scipy
 
 from gsvm_gpu.backends import Array, Backend, backend_of, to_host
-from gsvm_gpu.drivers.classes import count_classes, has_code, number_classes
+from gsvm_gpu.drivers.classes import count_classes, has_code, look_up, number_classes
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.grids.grid import Grid, describe_extent, is_placed
 from gsvm_gpu.grids.land import LandState
 from gsvm_gpu.grids.layer import Layer
+from gsvm_gpu.grids.tiles import kept, over_tiles, with_halo
 from gsvm_gpu.io.categories import read_legend
 from gsvm_gpu.io.in_memory import InMemory
-from gsvm_gpu.io.memory import check_memory
 from gsvm_gpu.io.rasters import Aligned, read_grid, read_raster
 from gsvm_gpu.io.scratch import spill_to_disk
 from gsvm_gpu.io.study import LayerSpec
 from gsvm_gpu.io.study.land import LOCAL_METRES, BuiltSpec, LandMapSpec
 from gsvm_gpu.io.tables import list_codes
 from gsvm_gpu.progress import note
-from gsvm_gpu.workflows.memory import PREPARING
 
 _NOTABLE_STRETCH = 0.02
 _SAMPLED_CELLS = 20_000
@@ -73,13 +72,12 @@ def land_state(land: LandMap, year: int) -> LandState:
     valid = land.valid.read(slice(None))
     urban = has_code(land.classes.read(slice(None)), land.counts.keys() & land.urban_codes)
     urban &= valid
-    return LandState(year, land.source, land.classes, valid, urban)
+    return LandState(year, land.source, land.classes, valid, kept(urban))
 
 
 def study_grid(spec: LayerSpec) -> Grid:
     """The grid of the first land map, with a note where metres are assumed or vary across it."""
     grid = read_grid(spec)
-    check_memory(spec.path, grid, PREPARING)
     height, width = grid.cell_size
     if isinstance(spec.path, InMemory) and spec.path.is_bare and not spec.path.place:
         note(
@@ -128,7 +126,8 @@ def read_land_map(
         raise InputError(f"{spec.path}: a land map takes no values. List them in land.urban.")
     if built:
         layer = read_raster(spec, grid)
-        if layer.nodata and spec.nodata is None and layer.values[layer.valid].all():
+        is_framed = layer.nodata and spec.nodata is None
+        if is_framed and not (layer.valid & (layer.values == 0)).any():
             # The file may declare 0 as nodata, beside the frame that was found.
             layer = read_raster(spec.model_copy(update={"nodata": layer.nodata}), grid)
         layer = _built_by(layer, *built)
@@ -184,19 +183,22 @@ def read_land_map(
 def zero_is_a_class(series: Sequence[LayerSpec], grid: Grid) -> Callable[[bool], bool]:
     """A test of whether the maps name 0 as a class, or its outline moves, as no frame's would."""
 
-    def zeros_and_others(spec: LayerSpec) -> tuple[np.ndarray, np.ndarray]:
+    def zeros_and_others(spec: LayerSpec) -> tuple[Array, Array]:
         layer = read_raster(spec, grid, keep=(0,))
         zeros, fetch = layer.values == 0, backend_of(layer.values).download_mask
-        return fetch(layer.valid & zeros), fetch(layer.valid & ~zeros)
+        return kept(fetch(layer.valid & zeros)), kept(fetch(layer.valid & ~zeros))
 
-    def moves(before: tuple[np.ndarray, ...], after: tuple[np.ndarray, ...]) -> bool:
-        # Two clips by one boundary may differ by a cell, which then touches both sides.
-        zeros, others = (
-            scipy.ndimage.maximum_filter(first & second, 3)
-            for first, second in zip(before, after, strict=True)
-        )
+    def moves(before: tuple[Array, Array], after: tuple[Array, Array]) -> bool:
+        steady = before[0] & after[0], before[1] & after[1]
         changed = (before[0] & after[1]) | (before[1] & after[0])
-        return bool(zeros.any() and (changed & ~(zeros & others)).any())
+
+        def moves_in(rows: slice) -> bool:
+            # Two clips by one boundary may differ by a cell, which then touches both sides.
+            wide, own = with_halo(rows, 1, len(changed))
+            zeros, others = (scipy.ndimage.maximum_filter(each[wide], 3)[own] for each in steady)
+            return bool((changed[rows] & ~(zeros & others)).any())
+
+        return bool(steady[0].any()) and any(over_tiles(moves_in, changed))
 
     def test(by_outline: bool) -> bool:
         names = (read_legend(spec.path, spec.band or 1).names.get(0, "") for spec in series)
@@ -221,9 +223,7 @@ def _recoded(layer: Aligned, spec: LandMapSpec) -> Aligned:
     codes = list(_count(spec, layer.values, layer.valid))
     numbers = number_classes(layer.values, {code: number for number, code in enumerate(codes, 1)})
     table = [0, *((spec.recode or {}).get(code, code) for code in codes)]
-    return replace(
-        layer, values=backend_of(numbers).asarray(np.array(table, _smallest_type(table)))[numbers]
-    )
+    return replace(layer, values=look_up(np.array(table, _smallest_type(table)), numbers))
 
 
 def _built_by(layer: Aligned, spec: BuiltSpec, year: int) -> Aligned:

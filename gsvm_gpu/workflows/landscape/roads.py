@@ -11,6 +11,7 @@ from gsvm_gpu.drivers.classes import has_code
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.grids.grid import Grid
 from gsvm_gpu.grids.layer import Layer
+from gsvm_gpu.grids.tiles import cellwise, kept
 from gsvm_gpu.growth.roads import LEVELS, MAIN, RoadWorks, grow_roads, measure_works
 from gsvm_gpu.io.layers import raster_codes, read_chosen, read_features
 from gsvm_gpu.io.rasters import read_marks
@@ -49,7 +50,7 @@ class RoadNetwork:
             for road in self.settings.planned
             if road.year <= year
         ]
-        return self.store.call(_with_planned, self.mapped(dates[-1]), planned, self.backend)
+        return self.store.call(_with_planned, self.mapped(dates[-1]), planned)
 
     def mapped(self, date: int) -> Layer:
         """The road map of `date`."""
@@ -102,8 +103,8 @@ class RoadNetwork:
 def _read(spec: LayerSpec, codes: dict[int, tuple], grid: Grid, backend: Backend) -> Layer:
     def level_of_cells(values: np.ndarray) -> np.ndarray:
         roads = np.zeros_like(values, np.uint8)
-        for level in codes:
-            roads[has_code(values, raster_codes(spec, codes[level]))] = level
+        for level, own in numbers.items():
+            roads[has_code(values, own)] = level
         return roads
 
     if not any(codes.values()):
@@ -116,8 +117,9 @@ def _read(spec: LayerSpec, codes: dict[int, tuple], grid: Grid, backend: Backend
         levels = np.array([level_of[match_key(value)] for value in features.values], np.uint8)
         roads = features.burn(levels, highest_wins=True, thin=True)
     else:
+        numbers = {level: raster_codes(spec, own) for level, own in codes.items()}
         roads = read_marks(spec, grid, level_of_cells, raster_codes(spec, sum(codes.values(), ())))
-    if not roads.any():
+    if not (roads := kept(roads)).any():
         raise InputError(
             f"{spec.path} has no road on the grid. Check the values of main, first and second "
             "under [roads]."
@@ -125,15 +127,15 @@ def _read(spec: LayerSpec, codes: dict[int, tuple], grid: Grid, backend: Backend
     return spill_to_disk(backend.asarray(roads))
 
 
-def _planned_cells(road: PlannedRoad, grid: Grid, backend: Backend) -> Array:
-    return backend.xp.flatnonzero(read_mask(road, grid, backend, thin=True))
+def _planned_cells(road: PlannedRoad, grid: Grid, backend: Backend) -> Layer:
+    return spill_to_disk(read_mask(road, grid, backend, thin=True))
 
 
-def _with_planned(mapped: Layer, planned: Sequence[tuple[Array, int]], backend: Backend) -> Array:
+def _with_planned(mapped: Layer, planned: Sequence[tuple[Layer, int]]) -> Array:
     roads = mapped.read(slice(None)).copy()
     for cells, level in planned:
-        roads.reshape(-1)[cells] = backend.xp.maximum(roads.reshape(-1)[cells], level)
-    return roads
+        roads = cellwise(np.maximum, roads, cells.read(slice(None)) * np.uint8(level))
+    return kept(roads)
 
 
 def _works_between(before: Layer, after: Layer) -> RoadWorks:

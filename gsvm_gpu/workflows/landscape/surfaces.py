@@ -2,18 +2,21 @@
 
 import math
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from gsvm_gpu.backends import Array, Backend
+from gsvm_gpu.backends import Array, Backend, backend_of, to_host
 from gsvm_gpu.drivers.classes import has_code
-from gsvm_gpu.drivers.distance import fill_gaps
+from gsvm_gpu.drivers.distance import filled
 from gsvm_gpu.drivers.terrain import slope
 from gsvm_gpu.errors import InputError
+from gsvm_gpu.grids.banding import cropped, pasted
 from gsvm_gpu.grids.grid import Grid, crs_name
 from gsvm_gpu.grids.land import count_cells
-from gsvm_gpu.grids.layer import Window
+from gsvm_gpu.grids.layer import Layer, Window
+from gsvm_gpu.grids.tiles import by_rows, kept, over_tiles, with_halo
 from gsvm_gpu.io.layers import raster_codes, read_layer
 from gsvm_gpu.io.rasters import Aligned, read_raster
 from gsvm_gpu.io.study import LayerSpec
@@ -39,21 +42,25 @@ class Surface(NamedTuple):
     doubtful_frame: float | None = None
 
 
-def read_filled(file: LayerSpec, grid: Grid, backend: Backend) -> Surface:
-    """A layer of numbers, in which each gap takes the nearest value."""
-    return _filled(file, read_layer(file, grid, continuous=True), grid, backend)
+def read_filled(
+    file: LayerSpec, grid: Grid, backend: Backend, lands: Sequence[Layer] = ()
+) -> Surface:
+    """A layer of numbers, in which each gap takes the nearest value.
+
+    If it is needed only where `lands` are true, and has no gap there, its gaps stay 0.
+    """
+    layer = read_layer(file, grid, continuous=True)
+    values, valid = backend.asarray(layer.values), backend.asarray(layer.valid)
+    if not lands or any((land.read(slice(None)) & ~valid).any() for land in lands):
+        values = fill(file, values, valid, grid)
+    return Surface(values, valid, layer.doubtful_frame)
 
 
-def fill(file: LayerSpec, values: Array, valid: Array, grid: Grid) -> None:
+def fill(file: LayerSpec, values: Array, valid: Array, grid: Grid) -> Array:
+    """`values` with the nearest value in each gap. An array is changed in place."""
     if not valid.any():
         raise InputError(f"{file.path} has no data on the grid. Check its extent and nodata value.")
-    fill_gaps(values, valid, grid.cell_size)
-
-
-def _filled(file: LayerSpec, layer: Aligned, grid: Grid, backend: Backend) -> Surface:
-    values, valid = backend.asarray(layer.values), backend.asarray(layer.valid)
-    fill(file, values, valid, grid)
-    return Surface(values, valid, layer.doubtful_frame)
+    return filled(values, valid, grid.cell_size)
 
 
 def read_amounts(
@@ -67,35 +74,47 @@ def read_amounts(
     layer = read_raster(file, grid, continuous=not file.values, amounts=True)
     values, valid = layer.values, layer.valid
     if file.values:
-        values = has_code(values, raster_codes(file, file.values)) & valid
+        values = kept(has_code(values, raster_codes(file, file.values)) & valid)
         if not values.any():
             raise InputError(
                 f"{file.path} has none of the values {list(file.values)} on the grid. "
                 "Check the layer."
             )
-    inner, present = values[own], valid[own]
+    values, valid = backend.asarray(values), backend.asarray(valid)
+    inner, present = cropped(values, own), cropped(valid, own)
     known = count_cells(present)
     if known and not gaps and known < present.size:
-        mark = inner.flat[present.argmax()]
-        only_marks = count_cells(present & (inner == mark)) == known
-        gaps = "zero" if only_marks and (mark == 1 or 2 * known < present.size) else None
+        marks = _extremes(inner, present)
+        only_marks = len(marks) == 1 and (marks == {1} or 2 * known < present.size)
+        gaps = "zero" if only_marks else None
     if known == present.size or (valid.any() and gaps == "zero"):
-        return Surface(backend.asarray(values))
-    layer = Aligned(np.ascontiguousarray(inner), np.ascontiguousarray(present))
-    filled = _filled(file, layer, grid, backend)
-    if inner.shape == values.shape:
-        return filled
-    values = backend.asarray(values)
-    values[own] = filled.values
-    return Surface(values, filled.valid)
+        return Surface(values)
+    inner = fill(file, inner, present, grid)
+    return Surface(inner if inner.shape == values.shape else pasted(inner, values, own), present)
+
+
+def _extremes(values: Array, where: Array) -> set[float]:
+    """Some values from the cells `where` is true, with the lowest and the highest."""
+
+    def within(rows: slice) -> list[float]:
+        own = values[rows][where[rows]]
+        return [to_host(end()).item() for end in (own.min, own.max) if own.size]
+
+    return set[float]().union(*over_tiles(within, values))
 
 
 def read_heights(file: LayerSpec, grid: Grid, backend: Backend) -> Surface:
     """As `read_filled`, in metres."""
+    heights = _heights_with_gaps(file, grid, backend)
+    return heights._replace(values=fill(file, heights.values, heights.valid, grid))
+
+
+def _heights_with_gaps(file: LayerSpec, grid: Grid, backend: Backend) -> Surface:
     layer = read_layer(file, grid, continuous=True)
     metres = _metres_per_unit(file, layer)
-    heights = _filled(file, layer, grid, backend)
-    return heights if metres == 1 else heights._replace(values=heights.values * np.float32(metres))
+    values, valid = backend.asarray(layer.values), backend.asarray(layer.valid)
+    values = values if metres == 1 else values * np.float32(metres)
+    return Surface(values, valid, layer.doubtful_frame)
 
 
 def _metres_per_unit(file: LayerSpec, layer: Aligned) -> float:
@@ -119,14 +138,22 @@ def _metres_per_unit(file: LayerSpec, layer: Aligned) -> float:
 
 def read_slope_of_heights(file: LayerSpec, grid: Grid, backend: Backend) -> Surface:
     """Degrees, and where there were heights. In and beside a gap, the nearest measured slope."""
-    heights, valid, doubtful_frame = read_heights(file, grid, backend)
-    degrees = slope(heights, grid.cell_size)
-    if (
-        valid is not None and not valid.all()
-    ):  # Filled heights are flat, with cliffs where two fills meet.
-        padded = backend.xp.pad(valid, 1, "edge")
-        rows = padded[:-2] & padded[1:-1] & padded[2:]
-        measured = rows[:, :-2] & rows[:, 1:-1] & rows[:, 2:]
-        if measured.any():
-            fill_gaps(degrees, measured, grid.cell_size)
+    heights, valid, doubtful_frame = _heights_with_gaps(file, grid, backend)
+    # Filled heights would be flat, with cliffs where two fills meet.
+    measured = _surrounded(valid)
+    if not measured.any():
+        heights, measured = fill(file, heights, valid, grid), valid | True
+    degrees = filled(kept(slope(heights, grid.cell_size)), measured, grid.cell_size)
     return Surface(degrees, valid, doubtful_frame)
+
+
+def _surrounded(cells: Array) -> Array:
+    """Those of `cells` whose neighbours on the grid are all among them too."""
+
+    def erode(rows: slice) -> Array:
+        wide, own = with_halo(rows, 1, len(cells))
+        padded = backend_of(cells).xp.pad(cells[wide], 1, "edge")
+        lines = (padded[:-2] & padded[1:-1] & padded[2:])[own]
+        return lines[:, :-2] & lines[:, 1:-1] & lines[:, 2:]
+
+    return kept(by_rows(erode, cells, bool, 1 << 20))
