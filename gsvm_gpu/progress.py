@@ -5,7 +5,7 @@ The logger "gsvm_gpu" hears it all too: notes as warnings, and the rest as infor
 
 import logging
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import partial
 from threading import Lock
@@ -25,9 +25,8 @@ class Listener:
     def stage(self, name: str, total: float | None) -> Iterator[Advance]:
         yield lambda done: None
 
-    @contextmanager
-    def tile_pass(self, stage: str, tiles: int) -> Iterator[Advance]:
-        yield lambda done: None
+    def tile_pass(self, tiles: int) -> AbstractContextManager[Advance]:
+        return nullcontext(lambda done: None)
 
     def note(self, message: str) -> None:
         pass
@@ -110,7 +109,7 @@ def tile_pass(tiles: int) -> Iterator[Advance]:
                 announce(f"{name}: {done:,.0f} of {tiles:,} tiles, {minutes:,.1f} minutes left")
 
     with ExitStack() as stack:
-        hooks = [stack.enter_context(each.tile_pass(name, tiles)) for each in _listeners.get()]
+        hooks = [stack.enter_context(each.tile_pass(tiles)) for each in _listeners.get()]
         yield partial(_advance_all, [*hooks, estimate])
 
 

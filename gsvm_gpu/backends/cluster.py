@@ -176,6 +176,11 @@ def cluster_backend() -> Backend | None:
     return cluster.backend if cluster else None
 
 
+def on_each_worker[Result](work: Callable[..., Result], *arguments: Any) -> list[Result]:
+    cluster = _cluster.get()
+    return list(cluster.client.run(work, *arguments).values()) if cluster else []
+
+
 def slots() -> int:
     """How many tasks run at once: one for each thread of each worker, and 1 with no cluster."""
     cluster = _cluster.get()

@@ -1,11 +1,18 @@
 """Progress bars and notes on standard error, and tables. Import late: Rich is slow to load."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+from rich.progress import (
+    BarColumn,
+    Progress,
+    TaskProgressColumn,
+    TextColumn,
+    TimeElapsedColumn,
+    TimeRemainingColumn,
+)
 
 from gsvm_gpu.progress import Advance, Listener, listening
 from gsvm_gpu.report.wording import number
@@ -24,6 +31,9 @@ class _Terminal(Listener):
         finally:
             self._bars.remove_task(task)
 
+    def tile_pass(self, tiles: int) -> AbstractContextManager[Advance]:
+        return self.stage(f"  {tiles:,} tiles", tiles)
+
     def note(self, message: str) -> None:
         if message not in self._said:
             self._said.add(message)
@@ -40,6 +50,7 @@ def showing_progress() -> Iterator[None]:
         BarColumn(),
         TaskProgressColumn(),
         TimeElapsedColumn(),
+        TimeRemainingColumn(),
         console=console,
         transient=True,
         redirect_stdout=False,

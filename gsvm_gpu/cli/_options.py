@@ -3,12 +3,15 @@
 import inspect
 import tomllib
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
 
 from gsvm_gpu.errors import InputError
+
+type Command = Callable[..., None]
 
 StudyFile = Annotated[Path, typer.Argument(metavar="STUDY", help="The study file (TOML).")]
 StudyFiles = Annotated[list[Path], typer.Argument(metavar="STUDY...", help="Study files (TOML).")]
@@ -18,6 +21,19 @@ Device = Annotated[
 ]
 Threads = Annotated[
     int | None, typer.Option(metavar="N", min=1, help="CPU threads.  [default: all cores]")
+]
+Memory = Annotated[
+    str | None,
+    typer.Option(
+        metavar="SIZE",
+        help="The most memory to take, such as 2GiB.  [default: most of what is free]",
+    ),
+]
+Scratch = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="DIR", help="Where a large region's tiles wait.  [default: with the results]"
+    ),
 ]
 Seed = Annotated[
     int | None,
@@ -52,18 +68,44 @@ def _of_studies(
     """Only its signature is used."""
 
 
-def with_study_options(command: Callable[..., None]) -> Callable[..., None]:
+def _of_memory(*, memory: Memory = None, scratch: Scratch = None) -> None:
+    """Only its signature is used."""
+
+
+def _parameters(function: Command) -> list[inspect.Parameter]:
+    return list(inspect.signature(function).parameters.values())
+
+
+def _posing_as(command: Command, wrapper: Command, parameters: list[inspect.Parameter]) -> Command:
+    wrapper.__name__, wrapper.__doc__ = command.__name__, command.__doc__
+    wrapper.__annotations__ = {each.name: each.annotation for each in parameters}
+    wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    return wrapper
+
+
+def with_study_options(command: Command) -> Command:
     """Give a command the options of all work on studies. They arrive as its `**options`."""
 
     def filled(settings: list[str] | None, **given: Any) -> None:
         command(**given, overrides=as_overrides(settings))
 
-    *own, _ = inspect.signature(command).parameters.values()
-    parameters = [*own, *inspect.signature(_of_studies).parameters.values()]
-    filled.__name__, filled.__doc__ = command.__name__, command.__doc__
-    filled.__annotations__ = {each.name: each.annotation for each in parameters}
-    filled.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    return filled
+    return _posing_as(command, filled, [*_parameters(command)[:-1], *_parameters(_of_studies)])
+
+
+def with_memory_options(command: Command, *, has_tiles: bool = True) -> Command:
+    """Give a command --memory, and --scratch if it can work by tiles."""
+
+    def limited(memory: str | None, scratch: Path | None = None, **given: Any) -> None:
+        from gsvm_gpu.workflows.context import within_limits
+
+        with within_limits(memory, scratch):
+            command(**given)
+
+    added = _parameters(_of_memory)[: 1 + has_tiles]
+    return _posing_as(command, limited, [*_parameters(command), *added])
+
+
+with_memory_limit = partial(with_memory_options, has_tiles=False)
 
 
 def as_overrides(settings: list[str] | None) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from gsvm_gpu.cli import _options as option
 from gsvm_gpu.errors import InputError
 
 
+@option.with_memory_options
 @option.with_study_options
 def batch(studies: option.StudyFiles, out: option.Out, **options: Any) -> None:
     """Run or sweep a list of studies. A bad one does not stop the rest."""

@@ -7,6 +7,7 @@ import typer
 from gsvm_gpu.cli import _options as option
 
 
+@option.with_memory_options
 def change(
     study: option.StudyFile,
     out: option.Out,

@@ -6,12 +6,20 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gsvm_gpu.cli._options import Device, Settings, StudyFile, Threads, as_overrides
+from gsvm_gpu.cli._options import (
+    Device,
+    Settings,
+    StudyFile,
+    Threads,
+    as_overrides,
+    with_memory_options,
+)
 
 if TYPE_CHECKING:
     from gsvm_gpu.workflows.check import StudyFacts
 
 
+@with_memory_options
 def check(
     study: StudyFile,
     as_json: Annotated[bool, typer.Option("--json", help="Print the findings as JSON.")] = False,

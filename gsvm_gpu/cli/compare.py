@@ -26,6 +26,7 @@ def models_option(default: str) -> Any:
 Models = Annotated[list[str] | None, models_option("all of ours")]
 
 
+@option.with_memory_options
 @option.with_study_options
 def compare(
     study: option.StudyFile, out: option.Out, models: Models = None, **options: Any

@@ -13,6 +13,7 @@ OwnPeriods = Annotated[
 ]
 
 
+@option.with_memory_options
 @option.with_study_options
 def hindcast(
     studies: option.StudyFiles,

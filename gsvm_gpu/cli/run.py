@@ -8,6 +8,7 @@ import typer
 from gsvm_gpu.cli import _options as option
 
 
+@option.with_memory_options
 @option.with_study_options
 def run(
     study: option.StudyFile,

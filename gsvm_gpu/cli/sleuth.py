@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
 
 import typer
 
-from gsvm_gpu.cli._options import Device, Runs, Scheduler, Seed, Threads
+from gsvm_gpu.cli._options import Device, Runs, Scheduler, Seed, Threads, with_memory_limit
 
 if TYPE_CHECKING:
     from gsvm_gpu.growth.sleuth.settings import Coefficients
@@ -46,6 +46,7 @@ sleuth = typer.Typer(
 
 
 @sleuth.command()
+@with_memory_limit
 def check(
     scenario: ScenarioFile,
     overrides: Overrides = None,
@@ -63,6 +64,7 @@ def check(
 
 
 @sleuth.command()
+@with_memory_limit
 def test(
     scenario: ScenarioFile,
     out: Out = None,
@@ -90,6 +92,7 @@ def test(
 
 
 @sleuth.command()
+@with_memory_limit
 def calibrate(
     scenario: ScenarioFile,
     out: Out = None,
@@ -134,6 +137,7 @@ def calibrate(
 
 
 @sleuth.command()
+@with_memory_limit
 def predict(
     scenario: ScenarioFile,
     out: Out = None,
@@ -169,6 +173,7 @@ def predict(
 
 
 @sleuth.command()
+@with_memory_limit
 def dna(
     scenario: Annotated[
         Path | None,

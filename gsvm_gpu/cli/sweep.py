@@ -18,6 +18,7 @@ Precision = Annotated[
 ]
 
 
+@option.with_memory_limit
 @option.with_study_options
 def sweep(
     study: option.StudyFile, out: option.Out, precision: Precision = None, **options: Any

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from gsvm_gpu.cli._options import Device, Threads
+from gsvm_gpu.cli._options import Device, Threads, with_memory_options
 
 if TYPE_CHECKING:
     from gsvm_gpu.validation.scores import Scores
@@ -18,6 +18,7 @@ def _map(meaning: str) -> Any:
     return typer.Option(metavar="MAP", help=meaning)
 
 
+@with_memory_options
 def validate(
     start: Annotated[Path, _map("The land map on which the simulation began.")],
     observed: Annotated[Path, _map("The real land map at its end.")],

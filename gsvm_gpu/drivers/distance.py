@@ -10,7 +10,15 @@ from gsvm_gpu.errors import InputError
 from gsvm_gpu.grids.checks import CellSize, as_cell_size, as_grid, as_mask
 from gsvm_gpu.grids.land import count_cells
 from gsvm_gpu.grids.scratch import Shelf
-from gsvm_gpu.grids.tiles import by_tiles, is_tiled, kept_when_read, shelved, tile_at, tiles_of
+from gsvm_gpu.grids.tiles import (
+    by_tiles,
+    is_tiled,
+    kept,
+    kept_when_read,
+    shelved,
+    tile_at,
+    tiles_of,
+)
 from gsvm_gpu.wrong_types import naming_wrong_types
 
 
@@ -97,7 +105,7 @@ def filled(values: Array, valid: Array, cell_size: CellSize = 1.0) -> Array:
         backend.filters.fill_gaps(own, valid[rows], height / width, beyond(rows))
         return [own.view(dtype)]
 
-    return kept_when_read(*by_tiles(fill, values, dtype))
+    return kept(*by_tiles(fill, values, dtype))
 
 
 def _beyond_tiles(features: Array, values: Array) -> Callable[[slice], Beyond]:

@@ -25,8 +25,14 @@ def digest(recipe: Any) -> str:
     """Equal only for equal work. A function counts by its code and by all that it refers to."""
     from cloudpickle import Pickler
 
+    class SteadyPickler(Pickler):
+        def persistent_id(self, value: Any) -> str | None:
+            """The order of a set of strings differs between processes."""
+            is_words = isinstance(value, set | frozenset) and all(type(v) is str for v in value)
+            return repr(sorted(value)) if is_words else None
+
     found = hashlib.sha256()
-    Pickler(SimpleNamespace(write=found.update), protocol=5).dump(recipe)
+    SteadyPickler(SimpleNamespace(write=found.update), protocol=5).dump(recipe)
     return found.hexdigest()[:24]
 
 

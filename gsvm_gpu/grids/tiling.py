@@ -82,9 +82,9 @@ def _unpickled(packed: bytes, _: Backend) -> Any:
 
 
 def _task_of[Item, Result](
-    work: Callable[[Item], Result], items: Sequence[Item], _: Backend | None = None
+    work: Callable[[Item], Result], items: Sequence[Item], device: Backend | None = None
 ) -> list[Result]:
-    token = _task.set({})
+    token = _task.set({Backend: device})
     try:
         with tiled_by(None), off_cluster(), unheard():
             return [work(item) for item in items]
@@ -96,6 +96,11 @@ def task_memory() -> dict[Any, Any]:
     """What is put here stays until the work on the current tile ends."""
     held = _task.get()
     return {} if held is None else held
+
+
+def workers_device() -> Backend | None:
+    """In a tile's work on a cluster, the worker's device. It may be better than the grids' own."""
+    return task_memory().get(Backend)
 
 
 @contextmanager

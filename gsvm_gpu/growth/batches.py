@@ -4,7 +4,7 @@
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from operator import add
 from typing import NamedTuple
@@ -32,6 +32,8 @@ class Development(NamedTuple):
 class _OnShelf:
     shelf: Shelf
     like: Tiled
+    per_cell: int = field(default=1, kw_only=True)
+    """The most items of one cell. With all classes, they are its options."""
 
     def _arrays(self, rows: slice, count: int) -> list[Array]:
         found = self.shelf.get(tile_at(self.like, rows.start), count)
@@ -83,7 +85,7 @@ def count_new(new: AnyDevelopment) -> int:
 def first_steps(growth: AnyGrowth, steps: int) -> AnyGrowth:
     ends = growth.ends[:, :steps].copy()
     if isinstance(growth, TiledGrowth):
-        return TiledGrowth(growth.shelf, growth.like, ends)
+        return replace(growth, ends=ends)
     return Growth(growth.cells, ends)
 
 
@@ -120,7 +122,8 @@ class Sums:
 
     def add(self, growth: AnyGrowth) -> None:
         if isinstance(growth, TiledGrowth):
-            self._sums = _OnShelf(_added_by_tile(self._sums, growth), growth.like)
+            shelf = _added_by_tile(self._sums, growth)
+            self._sums = _OnShelf(shelf, growth.like, per_cell=growth.per_cell)
         else:
             self._sums = self.within(slice(None))
             self._backend.moore.tally(growth, self._sums[0], self._sums[1])
@@ -132,7 +135,7 @@ class Sums:
     def within(self, rows: slice) -> Array:
         """uint32 (2, cells)."""
         if isinstance(self._sums, _OnShelf):
-            return _dense(self._sums, self._sums.like, rows)
+            return _dense(self._sums, self._sums, rows)
         if self._sums is None:
             return self._backend.xp.zeros((2, self._size), np.uint32)
         return self._sums
@@ -149,8 +152,9 @@ def _listed(sums: Array) -> list[Array]:
     return [cells.astype(np.uint32), sums[0][cells], sums[1][cells]]
 
 
-def _dense(known: _OnShelf | None, like: Tiled, rows: slice) -> Array:
-    sums = like.backend.xp.zeros((2, (rows.stop - rows.start) * like.shape[1]), np.uint32)
+def _dense(known: _OnShelf | None, of: _OnShelf, rows: slice) -> Array:
+    size = (rows.stop - rows.start) * of.like.shape[1] * of.per_cell
+    sums = of.like.backend.xp.zeros((2, size), np.uint32)
     if known:
         cells, counts, step_sum = known._arrays(rows, 3)
         sums[0][cells], sums[1][cells] = counts, step_sum
@@ -164,7 +168,7 @@ def _added_by_tile(known: _OnShelf | None, growth: TiledGrowth) -> Shelf:
         part = growth.within(rows)
         if not part.ends.any():
             return known._arrays(rows, 3) if known else [np.empty(0, np.uint32)] * 3
-        sums = _dense(known, like, rows)
+        sums = _dense(known, growth, rows)
         like.backend.moore.tally(part, sums[0], sums[1])
         cells, *counts = _listed(sums)
         return [cells, *(each.astype(np.min_scalar_type(int(each.max()))) for each in counts)]

@@ -23,6 +23,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from pydantic import BaseModel
 
+from gsvm_gpu.grids.tiles import is_tiled
+
 _PLAIN = (type(None), int, float, str, bytes, range, PurePath, np.generic)
 _MAX_HASHED_BYTES = 1 << 20
 _MAX_RESULTS = 512
@@ -90,6 +92,9 @@ def _array_sizes(value: Any, found: dict[int, int]) -> dict[int, int]:
     skipped = (*_PLAIN, type, FunctionType, ModuleType, Store)
     if id(value) not in found and not isinstance(value, skipped):
         found[id(value)] = value.nbytes if hasattr(type(value), "nbytes") else 0
+        if is_tiled(value):  # It counts as the disk that it may hold.
+            found[id(value)] = value.size * value.itemsize
+            return found
         inner = value if isinstance(value, dict) else getattr(value, "__dict__", {})
         for member in value if isinstance(value, tuple | list) else list(inner.values()):
             _array_sizes(member, found)
@@ -190,6 +195,11 @@ class Store:
         with self._lock:
             self.budget = 0
             self._trim()
+
+    def clear(self) -> None:
+        with self._lock:
+            self._drop(list(self._kept))
+            self._in_use.clear()
 
     def _find(self, name: str) -> Any:
         with self._lock:

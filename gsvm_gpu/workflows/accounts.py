@@ -53,7 +53,7 @@ def counted_growth(forecast: Forecast | ClassForecast) -> AnyDevelopment:
         return forecast.new
     if forecast.urban_codes:
         return forecast.urban_growth()
-    return Development(forecast.changes.cells, forecast.changes.steps)
+    return forecast.growth()
 
 
 def _observed_growth(land: Landscape) -> AnyDevelopment | None:

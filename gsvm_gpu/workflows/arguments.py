@@ -17,6 +17,8 @@ from gsvm_gpu.wrong_types import described
 StudySource = str | Path | Mapping[str, Any]
 """The path of a study file, or a mapping with the same tables."""
 Folder = str | Path
+Memory = str | int | None
+"""A size such as "2GiB", or bytes."""
 
 
 def _is_whole(value: Any) -> bool:
@@ -32,7 +34,7 @@ def _is_text(value: Any) -> bool:
     return isinstance(value, str)
 
 
-def _is_class(value: Any) -> bool:
+def _is_text_or_whole(value: Any) -> bool:
     return _is_text(value) or _is_whole(value)
 
 
@@ -44,7 +46,7 @@ _KEYS: _Rule = (
     'a dict with dotted keys of the study, such as "simulate.demand"',
 )
 _CLASSES: _Rule = (
-    lambda value: _is_class(value) or _is_list_of(value, _is_class),
+    lambda value: _is_text_or_whole(value) or _is_list_of(value, _is_text_or_whole),
     "the code or name of a class, or a list of them",
 )
 _RULES: dict[str, _Rule] = {
@@ -56,6 +58,11 @@ _RULES: dict[str, _Rule] = {
         lambda value: isinstance(value, str | os.PathLike) and "\0" not in str(value),
         "the path of a folder, or None to write no file",
     ),
+    "scratch": (
+        lambda value: isinstance(value, str | os.PathLike) and "\0" not in str(value),
+        "the path of a folder",
+    ),
+    "memory": (_is_text_or_whole, 'a size such as "2GiB", or a whole number of bytes'),
     "device": (_is_text, '"auto", "cpu" or "cuda"'),
     "precision": (lambda value: isinstance(value, Real), "a number"),
     "years": (lambda value: _is_list_of(value, _is_whole), "a list of years"),

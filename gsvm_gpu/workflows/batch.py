@@ -13,8 +13,8 @@ from gsvm_gpu.io.results import write_csv
 from gsvm_gpu.io.resume import DiskStore
 from gsvm_gpu.io.study.sweep import plan_sweep
 from gsvm_gpu.progress import announce, stage
-from gsvm_gpu.workflows.arguments import Folder, StudySource, checked
-from gsvm_gpu.workflows.context import study_overrides, study_paths
+from gsvm_gpu.workflows.arguments import Folder, Memory, StudySource, checked
+from gsvm_gpu.workflows.context import study_overrides, study_paths, within_limits
 from gsvm_gpu.workflows.destination import as_folder, results_folder, stored_work
 from gsvm_gpu.workflows.record import SweepInputs, checksums, versions
 from gsvm_gpu.workflows.run import run
@@ -43,6 +43,8 @@ def batch(
     scheduler: Scheduler = None,
     device: str = "auto",
     threads: int | None = None,
+    memory: Memory = None,
+    scratch: Folder | None = None,
     seed: int | None = None,
     runs: int | None = None,
     overrides: Mapping[str, Any] | None = None,
@@ -58,7 +60,7 @@ def batch(
     out : path, optional
         The folder for batch.csv and a folder for each study. With it, a call that was stopped
         skips the finished studies when it is made again. By default, no file is written.
-    scheduler, device, threads, seed, runs, overrides : optional
+    scheduler, device, threads, memory, scratch, seed, runs, overrides : optional
         As for `run`.
 
     Returns
@@ -72,6 +74,7 @@ def batch(
     options = {"device": device, "threads": threads, "overrides": changes}
     job = [get_backend(device).name, versions()]
     with (
+        within_limits(memory, scratch),
         on_cluster(scheduler, device),
         stored_work(out, job) as checkpoints,
         results_folder(out, "batch", ["batch.csv"], inputs=paths) as folder,

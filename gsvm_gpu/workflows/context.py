@@ -11,19 +11,34 @@ from threadpoolctl import threadpool_limits
 from gsvm_gpu.backends import Backend, get_backend
 from gsvm_gpu.backends.cluster import Scheduler, on_cluster
 from gsvm_gpu.backends.cpu.threads import limit_threads
+from gsvm_gpu.backends.memory_limit import limit_memory
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.io.in_memory import InMemory, as_settings, study_source
+from gsvm_gpu.io.memory import parse_memory
+from gsvm_gpu.io.tile_folder import scratch_in
 from gsvm_gpu.progress import Record, announce, listening
-from gsvm_gpu.workflows.arguments import StudySource
+from gsvm_gpu.workflows.arguments import Folder, Memory, StudySource
+
+
+@contextmanager
+def within_limits(memory: Memory, scratch: Folder | None = None) -> Iterator[None]:
+    """Hold the block's commands to so much memory, with tiles in `scratch`. None changes nothing."""
+    with limit_memory(None if memory is None else parse_memory(memory)), scratch_in(scratch):
+        yield
 
 
 @contextmanager
 def execution_context(
-    device: str, threads: int | None, scheduler: Scheduler = None
+    device: str,
+    threads: int | None,
+    scheduler: Scheduler = None,
+    memory: Memory = None,
+    scratch: Folder | None = None,
 ) -> Iterator[tuple[Backend, Record]]:
     """Take a device and say which, hold to a number of threads, and log stages and notes."""
     backend, log = get_backend(device), Record()
     with (
+        within_limits(memory, scratch),
         limit_threads(threads),
         # BLAS rounds differently on several threads, and our own pool keeps the cores busy.
         threadpool_limits(1, "blas"),

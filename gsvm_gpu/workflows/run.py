@@ -15,12 +15,12 @@ from gsvm_gpu.io.study.scenarios import BASE, load_scenarios
 from gsvm_gpu.pipeline.forecast import make_forecast
 from gsvm_gpu.progress import Record, announce, listening, stage
 from gsvm_gpu.workflows.accounts import ACCOUNTS, OBSERVED, account_rows, run_ranges, write_accounts
-from gsvm_gpu.workflows.arguments import Folder, StudySource, checked
+from gsvm_gpu.workflows.arguments import Folder, Memory, StudySource, checked
 from gsvm_gpu.workflows.context import execution_context, study_overrides
 from gsvm_gpu.workflows.destination import as_folder, results_folder, stored_work
 from gsvm_gpu.workflows.landscape import Landscape
 from gsvm_gpu.workflows.loading import models_to_use
-from gsvm_gpu.workflows.memory import allow_sharing, check_run_memory
+from gsvm_gpu.workflows.memory import allow_sharing, fitted_in_memory
 from gsvm_gpu.workflows.record import checksums, versions
 from gsvm_gpu.workflows.result import RunResult
 from gsvm_gpu.workflows.result_maps import ForecastMaps
@@ -39,6 +39,8 @@ def run(
     scheduler: Scheduler = None,
     device: str = "auto",
     threads: int | None = None,
+    memory: Memory = None,
+    scratch: Folder | None = None,
     seed: int | None = None,
     runs: int | None = None,
     overrides: Mapping[str, Any] | None = None,
@@ -57,10 +59,14 @@ def run(
     arrays : bool
         False keeps no maps in the result, which saves memory.
     scheduler : address or `distributed.Client`, optional
-        Dask workers that map suitability and calibrate SLEUTH.
+        Dask workers that make the tiles of a large region, or map suitability and calibrate SLEUTH.
     device : "auto", "cpu" or "cuda"
     threads : int, optional
         By default, one for each core.
+    memory : size such as "2GiB", or bytes, optional
+        A region that would take more is worked on by tiles. By default, most of what is free.
+    scratch : path, optional
+        The folder in which tiles wait. By default, `out`.
     seed, runs, overrides : optional
         Replace the file's settings. `overrides` has dotted keys, such as "model.preset".
 
@@ -73,18 +79,18 @@ def run(
     studies = load_scenarios(
         base, changes, [scenarios] if isinstance(scenarios, str) else scenarios
     )
-    with execution_context(device, threads, scheduler) as (backend, log):
+    with execution_context(device, threads, scheduler, memory, scratch) as (backend, log):
         land = Landscape(base, backend)
-        spare = check_run_memory(land)
         others = [Scenario(name, own, land) for name, own in studies.items()]
-        if others:
-            allow_sharing(land, spare)
         inputs = list(dict.fromkeys([*land.inputs, *(f for each in others for f in each.inputs)]))
         with (
+            fitted_in_memory([land, *(each.land for each in others)], out) as spare,
             stored_work(out, "run", CALIBRATION_FOLDER) as land.store.disk,
             results_folder(out, "run", _all_names(land, others), inputs=inputs) as folder,
             counting_transfers() as transfers,
         ):
+            if others:
+                allow_sharing(land, spare)
             facts = {"versions": versions(), "inputs_sha256": _read_ahead(land, inputs)}
             suspects = review(land, models_to_use(land)).suspects(land.settings.period)
             of_the_data, doubts = list(log.notes), [each.review() for each in others]

@@ -11,13 +11,13 @@ from gsvm_gpu.io.study.sweep import Setting, plan_sweep
 from gsvm_gpu.pipeline.settings.model import ADJUSTABLE
 from gsvm_gpu.pipeline.store import Store
 from gsvm_gpu.progress import note, stage
-from gsvm_gpu.workflows import memory
-from gsvm_gpu.workflows.arguments import Folder, StudySource, checked
+from gsvm_gpu.workflows.arguments import Folder, Memory, StudySource, checked
 from gsvm_gpu.workflows.context import execution_context, study_overrides
 from gsvm_gpu.workflows.destination import as_folder, results_folder, stored_work, written_file
 from gsvm_gpu.workflows.display import Summary, html_table
 from gsvm_gpu.workflows.landscape import Landscape
 from gsvm_gpu.workflows.loading import check_variation, models_to_use
+from gsvm_gpu.workflows.memory import SWEEPING, allow_sharing, check_run_memory
 from gsvm_gpu.workflows.record import SweepInputs, versions
 from gsvm_gpu.workflows.review import review
 from gsvm_gpu.workflows.sweep.results import result_names, write_results
@@ -66,6 +66,7 @@ def sweep(
     scheduler: Scheduler = None,
     device: str = "auto",
     threads: int | None = None,
+    memory: Memory = None,
     seed: int | None = None,
     runs: int | None = None,
     overrides: Mapping[str, Any] | None = None,
@@ -83,7 +84,7 @@ def sweep(
         Takes the place of the [sweep] table, as in `{"simulate.demand": [500, 1000]}`.
     precision : float, optional
         A setting stops before its `runs` once the standard error of its probabilities is this low.
-    scheduler, device, threads, seed, runs, overrides : optional
+    scheduler, device, threads, memory, seed, runs, overrides : optional
         As for `run`.
 
     Returns
@@ -95,7 +96,7 @@ def sweep(
     if out is None:
         changes["sweep.maps"] = False
     out, plan = as_folder(out), plan_sweep(study, changes, vary)
-    with execution_context(device, threads, scheduler) as (backend, log):
+    with execution_context(device, threads, scheduler, memory) as (backend, log):
         inputs, store = SweepInputs(plan), Store()
         record = {
             "sweep": plan.options.model_dump(),
@@ -115,7 +116,7 @@ def sweep(
                     spare.append(_check(setting, land))
                     advance(1)
             check_variation(lands.values())
-            memory.allow_sharing(land, min(spare))
+            allow_sharing(land, min(spare))
             if plan.study.simulate.save_runs:
                 note(
                     "A sweep keeps no single runs, so simulate.save_runs is ignored. To get "
@@ -142,7 +143,7 @@ def _sharing_order(setting: Setting) -> list[str]:
 def _check(setting: Setting, land: Landscape) -> int:
     """Find the faults that only the files show. Returns the memory that a run would leave."""
     try:
-        spare = memory.check_run_memory(land, memory.SWEEPING)
+        spare = check_run_memory(land, SWEEPING, whole_because="A sweep")
         review(land, models_to_use(land))
     except InputError as error:
         if not setting.values:
