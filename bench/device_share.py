@@ -29,7 +29,16 @@ from gsvm_gpu.backends.cpu.threads import limit_threads
 from tests import emulator
 
 _PACKAGE, _EMULATOR = Path(gsvm_gpu.__file__).parent, Path(emulator.__file__).parent
-_FILES = ("io.rasters.", "io.vectors.", "io.offline.", "io.results.", "io.model_file.", "checksums")
+_FILES = (
+    "io.rasters.",
+    "io.geotiff.",
+    "io.tiff_",
+    "io.vectors.",
+    "io.offline.",
+    "io.results.",
+    "io.model_file.",
+    "checksums",
+)
 _HOST_ACCOUNTS = ("files", "report", "other")
 
 

@@ -1,23 +1,23 @@
 """Grids as palette images of at most 1,000 pixels a side, with legends and scale bars."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import reduce
 
 import numpy as np
 from PIL import Image
 
-from gsvm_gpu.backends.cpu.threads import map_threads
+from gsvm_gpu.backends import Array
+from gsvm_gpu.grids.bands import over_bands
 from gsvm_gpu.report import colours
 from gsvm_gpu.report.context import MapContext, View
 from gsvm_gpu.report.images import data_url, palette_image
 from gsvm_gpu.report.pieces import Piece, Width
+from gsvm_gpu.report.pixels import Band, Pixels, bands_of, used_window
 from gsvm_gpu.report.wording import brief, percent
 
 _SHADES = 33
 _SHARE_STEPS = np.array([0.05, 0.15, 0.3, 0.6], np.float32)
-_BAND_CELLS = 1 << 19
 
 type Fill = tuple[np.ndarray, str, str]  # which pixels, their colour, and its line in the legend
 
@@ -49,22 +49,22 @@ class Canvas:
 
     `cell_size` is (height, width) in metres, or None if it is not known. If the grids are
     thumbnails that hold every `stride`-th cell of the context's, it is the size of their pixels.
+    Grids lie on the host, and may be tiled.
     """
 
     def __init__(
         self,
-        valid: np.ndarray,
+        valid: Array,
         cell_size: tuple[float, float] | None,
         max_pixels: int = 1000,
         context: MapContext | None = None,
         stride: int = 1,
     ) -> None:
         self._valid, self._cell_size, self.context = valid, cell_size, context
-        used = [np.flatnonzero(valid.any(axis=axis)) for axis in (1, 0)]
-        ends = [(int(each[0]), int(each[-1]) + 1) if each.size else (0, 1) for each in used]
+        self.window = used_window(valid)
+        ends = [(each.start, each.stop) for each in self.window]
         self.step = -(-max(stop - start for start, stop in ends) // max_pixels)
         self._rows, self._columns = (range(start, stop, self.step) for start, stop in ends)
-        self.window = tuple(slice(start, stop) for start, stop in ends)
         self.shape = len(self._rows), len(self._columns)
         height, width = cell_size or (1, 1)
         self.aspect = self.shape[1] * width / (self.shape[0] * height)  # on the ground
@@ -83,37 +83,42 @@ class Canvas:
             water = context.water[rows].take(columns, axis=1) & (self.cells > 0)
             self._water.append((water, colours.WATER, "Water at the start"))
 
-    def cover(self, grid: np.ndarray, colour: str, meaning: str) -> np.ndarray:
+    def cover(self, grid: Array, colour: str, meaning: str) -> np.ndarray:
         """Add to the background, and return, the pixels in which most cells of `grid` are true."""
-        pixels = self.count(self._valid, grid) > self.cells // 2
-        self.background.append((pixels, colour, meaning))
+        return self.cover_counted(self.count(self._valid, grid), colour, meaning)
+
+    def cover_counted(self, cells: np.ndarray, colour: str, meaning: str) -> np.ndarray:
+        """As `cover`, from how many of each pixel's cells are true."""
+        self.background.append((pixels := cells > self.cells // 2, colour, meaning))
         return pixels
 
-    def count(self, *grids: np.ndarray) -> np.ndarray:
+    def count(self, *grids: Array) -> np.ndarray:
         """How many of each pixel's cells are true in all the grids."""
-        return self.combine(np.add, np.min_scalar_type(self.step**2), *grids)
+        return self.measure(lambda band: {"": band.count(*map(band.read, grids))})[""]
 
-    def largest(self, *grids: np.ndarray) -> np.ndarray:
+    def largest(self, *grids: Array) -> np.ndarray:
         """The largest product of the grids among each pixel's cells. NaN loses to any number."""
-        return self.combine(np.fmax, np.result_type(*grids), *grids)
+        return self.measure(lambda band: {"": band.largest(*map(band.read, grids))})[""]
 
-    def combine(self, join: np.ufunc, dtype: np.dtype, *grids: np.ndarray) -> np.ndarray:
-        """Multiply the grids, and `join` the cells of each pixel, a band of rows at a time."""
-        step, columns = self.step, slice(self._columns.start, self._columns.stop)
-        band = step * max(1, _BAND_CELLS // (step * step * self.shape[1]))
+    def measure(self, work: Callable[[Band], Mapping[str, Pixels]]) -> dict[str, np.ndarray]:
+        """Several pictures from one pass over the grids. `work` gives a band's part of each.
 
-        def shrink(top: int) -> np.ndarray:
-            window = slice(top, min(top + band, self._rows.stop)), columns
-            values = reduce(np.multiply, [grid[window] for grid in grids])
-            for _ in range(2):
-                joined = values[::step].astype(dtype)
-                for offset in range(1, step):
-                    part = values[offset::step]
-                    join(joined[: len(part)], part, out=joined[: len(part)], casting="unsafe")
-                values = joined.T
-            return values
+        Where it gives none, a picture holds 0, or NaN if it is of floats.
+        """
+        window, step, found = self.window, self.step, dict[str, np.ndarray]()
 
-        return np.concatenate(map_threads(shrink, range(self._rows.start, self._rows.stop, band)))
+        def shrink(rows: slice) -> tuple[int, Mapping[str, Pixels]]:
+            offset = rows.start - window[0].start
+            return offset // step, work(Band((rows, window[1]), step, offset))
+
+        for top, parts in over_bands(shrink, bands_of(window, step, self._valid), self._valid):
+            for name, (join, values) in parts.items():
+                if name not in found:
+                    blank = np.nan if values.dtype.kind == "f" else 0
+                    found[name] = np.full((self.shape[0], *values.shape[1:]), blank, values.dtype)
+                own = found[name][top : top + len(values)]
+                join(own, values, out=own)
+        return found
 
     def sample(self, grid: np.ndarray, step: int | None = None) -> np.ndarray:
         """One value a pixel, from a grid that may hold only every step-th row and column."""

@@ -48,12 +48,12 @@ class RunFacts:
 
 @dataclass(frozen=True, kw_only=True)
 class ReportContent(RunFacts):
-    """One run. Every grid is a NumPy array of the shape of `exists`, and none is changed."""
+    """One run. Its grids lie on the host, may be tiled, and have the shape of `exists`."""
 
     cell_size: float | None  # a cell's width in metres; None gives scale bars in cells
     exists: np.ndarray  # bool: the cells of the study area
     start_urban: np.ndarray  # bool
-    year: np.ndarray  # integers: when the forecast develops a cell; 0 where it does not
+    year: np.ndarray  # integers: when the forecast develops a cell; else 0 or less
     placed: int
 
     cell_height: float | None = None  # in metres, if cells are not square

@@ -1,36 +1,42 @@
 """The maps of one run."""
 
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
 from scipy import ndimage
 
+from gsvm_gpu.backends import Array
 from gsvm_gpu.backends.cpu.threads import map_threads
 from gsvm_gpu.report import colours
 from gsvm_gpu.report.canvas import Canvas, Fill, Map, Ramp, share_caption, share_ramp
 from gsvm_gpu.report.content import ReportContent
 from gsvm_gpu.report.images import data_url
+from gsvm_gpu.report.pixels import Band, Pixels
 
 _MAX_FRAMES = 30
 _SMALL_MAP_PIXELS = 380
 _MAX_COEFFICIENT_MAPS = 24
+_GRIDS = "exists", "start_urban", "year", "excluded", "probability", "suitability"
+_GRIDS += "roads", "predicted_roads", "observed", "scored"
 
 
 class Atlas:
     """Draws a run's maps over one background. A map whose input is missing is None."""
 
     def __init__(self, run: ReportContent) -> None:
-        self._run, (start, end) = run, run.simulation_period
+        self._run, start = run, run.simulation_period[0]
         self._size = (run.cell_height or run.cell_size, run.cell_size) if run.cell_size else None
         self._canvas = canvas = Canvas(run.exists, self._size, context=run.context)
-        self._non_urban = run.exists & ~run.start_urban
-        self.new = self._non_urban & (run.year > start) & (run.year <= end)
-        self._new_cells = canvas.count(self.new)
-        self._developable = canvas.sample(self._non_urban)
-        if run.excluded is not None:
-            self._developable &= ~canvas.cover(run.excluded, colours.EXCLUDED, "Excluded")
-        self._developable &= ~canvas.cover(run.start_urban, colours.URBAN, f"Urban in {start}")
+        grids = {name: grid for name in _GRIDS if (grid := getattr(run, name)) is not None}
+        self._pixels = pixels = canvas.measure(partial(_measure, grids, run.simulation_period))
+        self._new_cells, self._developable = pixels["new"], pixels["non_urban"]
+        self.cells_by_year = pixels["by_year"].sum(axis=0)
+        """How many develop in each year of the period, from its start."""
+        covers = [("excluded", colours.EXCLUDED, "Excluded")] * (run.excluded is not None)
+        for name, *look in *covers, ("start_urban", colours.URBAN, f"Urban in {start}"):
+            self._developable &= ~canvas.cover_counted(pixels[name], *look)
 
     def forecast(self) -> Map:
         run, canvas, (start, end) = self._run, self._canvas, self._run.simulation_period
@@ -39,11 +45,9 @@ class Atlas:
             (self._new_cells > canvas.step**2 // 2, colours.GROWTH, f"New by {end}"),
         ]
         if run.roads is not None and not (run.context and run.context.road_url):
-            fills.append((canvas.largest(run.roads) > 0, colours.ROAD, "Road"))
+            fills.append((self._pixels["roads"] > 0, colours.ROAD, "Road"))
         if run.predicted_roads is not None:
-            without_road = [] if run.roads is None else [run.roads == 0]
-            built = canvas.largest(run.predicted_roads, *without_road) > 0
-            fills.append((built, colours.NEW_ROAD, f"New road by {end}"))
+            fills.append((self._pixels["new_roads"] > 0, colours.NEW_ROAD, f"New road by {end}"))
         note = canvas.pixel_note("is “partly new” if half of them or fewer develop")
         return canvas.draw(f"Growth from {start} to {end}", note, *fills, width="most")
 
@@ -51,10 +55,8 @@ class Atlas:
         run, canvas = self._run, self._canvas
         if run.observed is None:
             return None
-        scored = [] if run.scored is None else [run.scored]
-        hits = canvas.count(self.new, run.observed, *scored)
-        false_alarms = canvas.count(self.new, *scored) - hits
-        misses = canvas.count(self._non_urban, run.observed, *scored) - hits
+        hits = self._pixels["hits"]
+        false_alarms, misses = self._pixels["simulated"] - hits, self._pixels["built"] - hits
         # Ties take turns across the picture, so that none of the three is favoured.
         turn = np.add.outer(*(np.arange(side, dtype=np.uint16) for side in canvas.shape))
         outcomes = enumerate([false_alarms, misses, hits])
@@ -71,8 +73,7 @@ class Atlas:
 
     def growth_by_year(self) -> Map:
         canvas, (start, end) = self._canvas, self._run.simulation_period
-        years = canvas.combine(np.add, np.dtype(np.uint32), self.new, self._run.year)
-        year = np.rint(years / np.maximum(self._new_cells, 1))
+        year = np.rint(start + self._pixels["years"] / np.maximum(self._new_cells, 1))
         stops = [*range(start, end, -(-(end - start) // _MAX_FRAMES)), end]
         shades = colours.along(colours.TIME, np.linspace(0, 1, len(stops) - 1))
 
@@ -92,7 +93,7 @@ class Atlas:
         if run.probability is None:
             return None
         label = f"Share of the {run.runs:,} runs" if run.runs else "Share of runs"
-        shares = canvas.largest(self._non_urban, run.probability)
+        shares = self._pixels["probability"]
         return canvas.draw(
             "How often each cell develops",
             share_caption("develop", shares)
@@ -103,7 +104,7 @@ class Atlas:
     def suitability(self) -> Map | None:
         if self._run.suitability is None:
             return None
-        values = np.where(self._developable, self._canvas.sample(self._run.suitability), np.nan)
+        values = np.where(self._developable, self._pixels["suitability"], np.nan)
         low, high = _quantiles(values, 0, 0.995)
         low *= not 0 < low < high / 100
         marks, shares = [f"{low:.2g}", f"{high:.2g} or more"], (values - low) / ((high - low) or 1)
@@ -154,6 +155,40 @@ class Atlas:
 
         strength = np.abs(np.nan_to_num(local.values)).mean(axis=0)
         return map_threads(draw, np.argsort(-strength, kind="stable")[:_MAX_COEFFICIENT_MAPS])
+
+
+def _measure(grids: dict[str, Array], period: tuple[int, int], band: Band) -> dict[str, Pixels]:
+    """All that the maps need from the `_GRIDS` of a run, each of which is read once."""
+    (start, end), exists = period, band.read(grids["exists"])
+    if not (band.is_first or exists.any() or grids.keys() & {"roads", "predicted_roads"}):
+        return {}
+    cells = {name: band.read(grids[name]) for name in grids.keys() - {"exists", "suitability"}}
+    urban, year = cells["start_urban"], cells["year"]
+    non_urban = exists & ~urban
+    new = non_urban & (year > start) & (year <= end)
+    found = {
+        "new": band.count(new),
+        "start_urban": band.count(exists, urban),
+        "non_urban": band.first(non_urban),
+        "years": band.combine(np.add, np.dtype(np.uint32), new, year - start),
+        "by_year": (np.add, np.bincount(year[new] - start, minlength=end - start + 1)[None]),
+    }
+    if "excluded" in cells:
+        found["excluded"] = band.count(exists, cells["excluded"])
+    if "probability" in cells:
+        found["probability"] = band.largest(non_urban, cells["probability"])
+    if "suitability" in grids:
+        found["suitability"] = band.sample(grids["suitability"])
+    if "roads" in cells:
+        found["roads"] = band.largest(cells["roads"])
+    if "predicted_roads" in cells:
+        found["new_roads"] = band.largest(cells["predicted_roads"], cells.get("roads", 0) == 0)
+    if "observed" in cells:
+        scored = [cells["scored"]] if "scored" in cells else []
+        found["hits"] = band.count(new, cells["observed"], *scored)
+        found["simulated"] = band.count(new, *scored) if scored else found["new"]
+        found["built"] = band.count(non_urban, cells["observed"], *scored)
+    return found
 
 
 def _diverging(values: np.ndarray, shown: np.ndarray, label: str) -> Ramp:

@@ -56,7 +56,7 @@ def _sections(run: ReportContent, atlas: Atlas) -> Iterator[Section]:
         yield Section("Against simple rules", [main, skill.lead_table(scores), details], text)
     yield costs.cost_section(run.accounts)
     yield Section("Hits and misses", [errors, skill.error_figures(scores) if scores else None])
-    yield Section("Year by year", [by_year, _growth_chart(run, run.year[atlas.new])])
+    yield Section("Year by year", [by_year, _growth_chart(run, atlas.cells_by_year)])
     reliability = skill.reliability_chart(scores.calibration) if scores else None
     text = verdict.spread(run)
     yield Section("Uncertainty", [probability, reliability], text)
@@ -90,11 +90,10 @@ def _local_text(run: ReportContent, maps: int) -> str:
     return text + f" These are the {maps} strongest of {drivers} drivers." * (maps < drivers)
 
 
-def _growth_chart(run: ReportContent, years: np.ndarray) -> LineChart:
+def _growth_chart(run: ReportContent, by_year: np.ndarray) -> LineChart:
     start, end = run.simulation_period
-    cells = np.bincount(years.astype(np.int64) - start, minlength=end - start + 1).cumsum()
     scale, y_label = (run.cell_km2, "Area (km²)") if run.cell_km2 else (1, "Cells")
-    lines = [Line("Simulated", range(start, end + 1), scale * cells)]
+    lines = [Line("Simulated", range(start, end + 1), scale * by_year.cumsum())]
     if run.scores:
         lines.append(Line("Observed", [end], [scale * run.scores.observed_cells]))
     title = f"New urban land since {start}"

@@ -1,14 +1,12 @@
 """The maps, table and report of a forecast of all classes."""
 
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from gsvm_gpu.backends import Array
 from gsvm_gpu.backends.cpu.threads import overlapped
-from gsvm_gpu.io.rasters import class_type, write_raster
+from gsvm_gpu.io.geotiff import class_type, write_raster
 from gsvm_gpu.io.results import write_csv
 from gsvm_gpu.pipeline.class_forecast import ClassForecast, coded_pairs
 from gsvm_gpu.pipeline.explain import explain_classes
@@ -26,17 +24,10 @@ CLASS_RESULTS = ("land.tif", "class_probability.tif", "transitions.csv")
 
 def write_class_maps(folder: Path, land: Landscape, forecast: ClassForecast) -> None:
     """land.tif, class_probability.tif and any saved runs."""
-    legend, xp = land.legend.of(mapped_codes(land, forecast)), land.backend.xp
+    legend = land.legend.of(mapped_codes(land, forecast))
     (kind, nodata), period = class_type(legend.names), land.settings.period
     runs = forecast.ensemble.saved_runs[: land.settings.saved_runs]
     maps = {"land": None} | dict(zip(run_names(len(runs)), runs, strict=True))
-
-    def shares() -> Iterator[Array]:
-        missing = ~forecast.state.valid
-        for code in legend.names:
-            share = forecast.probability(code)
-            xp.copyto(share, np.float32(np.nan), where=missing)
-            yield share
 
     def write(name: str) -> None:
         path = folder / f"{name}.tif"
@@ -46,7 +37,10 @@ def write_class_maps(folder: Path, land: Landscape, forecast: ClassForecast) -> 
             write_raster(path, codes, land.grid, nodata=nodata, style=land_style(legend, period[1]))
         else:
             names, style = [*legend.names.values()], style_of(name, period)
-            write_raster(path, shares(), land.grid, nodata=np.nan, band_names=names, style=style)
+            shares, valid = map(forecast.probability, legend.names), forecast.state.valid
+            write_raster(
+                path, shares, land.grid, nodata=np.nan, band_names=names, style=style, valid=valid
+            )
 
     with stage("Writing the maps"):
         overlapped(write, ["class_probability", *maps], land.grid.size)

@@ -4,8 +4,9 @@ import math
 
 import numpy as np
 
-from gsvm_gpu.backends import Array
+from gsvm_gpu.backends import Array, to_host
 from gsvm_gpu.grids.legend import Legend
+from gsvm_gpu.grids.tiles import over_tiles
 from gsvm_gpu.io.styles import Style
 from gsvm_gpu.report import colours
 
@@ -32,7 +33,7 @@ _ROADS = {
 _URBAN = {"Not urban": colours.NON_URBAN, "Urban": colours.GROWTH}
 
 
-def style_of(name: str, period: tuple[int, int], values: np.ndarray | None = None) -> Style:
+def style_of(name: str, period: tuple[int, int], values: Array | None = None) -> Style:
     """The style of the map with this name. A scale with no fixed top ends where `values` do."""
     start, end = period
     match name:
@@ -41,7 +42,7 @@ def style_of(name: str, period: tuple[int, int], values: np.ndarray | None = Non
         case _ if name.startswith("runs/"):
             return _classes(f"Urban land in {end}, in a single run", _URBAN)
         case "growth":
-            return growth_style(period, values is not None and bool((values == LOST_URBAN).any()))
+            return growth_style(period, values is not None and _highest(values) == LOST_URBAN)
         case "year":
             legend = Legend(
                 {ALREADY_URBAN: f"Already urban in {start}", 0: f"Not urban by {end}"},
@@ -66,8 +67,14 @@ def style_of(name: str, period: tuple[int, int], values: np.ndarray | None = Non
         "entropy": (f"Disagreement between runs in {end} (entropy)", "bits", _HEAT),
         "standard_error": ("Standard error of the probability", _SHARE, _HEAT),
     }[name]
-    top = 1 if values is None else np.fmax.reduce(values, axis=None)
+    top = 1 if values is None else _highest(values)
     return Style(description, unit, ramp=ramp, limits=(0, _round_up(top)))
+
+
+def _highest(values: Array) -> float:
+    """NaN loses to any number."""
+    tops = over_tiles(lambda rows: np.fmax.reduce(to_host(values[rows]), axis=None), values)
+    return float(np.fmax.reduce(list(tops)))
 
 
 def growth_codes(before: Array, after: Array) -> Array:

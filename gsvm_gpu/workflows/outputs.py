@@ -10,7 +10,8 @@ import numpy as np
 from gsvm_gpu.backends import Array, backend_of, to_host
 from gsvm_gpu.backends.cpu.threads import overlapped
 from gsvm_gpu.grids.grid import Grid
-from gsvm_gpu.io.rasters import write_raster
+from gsvm_gpu.grids.tiles import cellwise, is_tiled
+from gsvm_gpu.io.geotiff import write_raster
 from gsvm_gpu.pipeline.explain import explain
 from gsvm_gpu.pipeline.scene import scene_at
 from gsvm_gpu.pipeline.simulation import Forecast
@@ -21,24 +22,20 @@ from gsvm_gpu.workflows.map_styles import ALREADY_URBAN, growth_codes, style_of
 from gsvm_gpu.workflows.page_facts import run_facts
 
 Maps = dict[str, Callable[[], Array]]
-"""How to make each map, by the name of its file without .tif. Writing changes what is made."""
+"""How to make each map, by the name of its file without .tif."""
 
-REPORTED_MAPS = ("urban", "year", "probability", "suitability")
+SHOWN_MAPS = ("year", "probability", "suitability")
+REPORTED_MAPS = ("urban", *SHOWN_MAPS)
 NODATA = {"bool": 255, "uint8": 255, "int16": -1, "float32": np.nan}
 
 
 def forecast_maps(forecast: Forecast, saved_runs: int = 0) -> Maps:
-    def year() -> Array:
-        years = forecast.year()
-        backend_of(years).xp.copyto(years, np.int16(ALREADY_URBAN), where=forecast.start.urban)
-        return years
-
     maps: Maps = {
         "suitability": lambda: forecast.suitability,  # It is already NaN where there is no data.
         "probability": forecast.probability,
         "urban": forecast.urban,
-        "year": year,
-        "growth": lambda: growth_codes(forecast.start.urban, forecast.urban()),
+        "year": lambda: cellwise(_marked_years, forecast.year(), forecast.start.urban),
+        "growth": lambda: cellwise(growth_codes, forecast.start.urban, forecast.urban()),
     }
     for name, grid in ("predicted_roads", forecast.roads), ("growth_rule", forecast.growth_rule):
         if grid is not None:
@@ -47,6 +44,10 @@ def forecast_maps(forecast: Forecast, saved_runs: int = 0) -> Maps:
     for name, run in zip(run_names(len(runs)), runs, strict=True):
         maps[name] = partial(forecast.urban, run)
     return maps
+
+
+def _marked_years(years: Array, urban: Array) -> Array:
+    return years + urban * np.int16(ALREADY_URBAN)
 
 
 def run_names(count: int) -> list[str]:
@@ -61,24 +62,22 @@ def write_maps(
     keep: tuple[str, ...] = (),
     *,
     period: tuple[int, int],
-) -> dict[str, np.ndarray]:
+) -> dict[str, Array]:
     """Write each map, with nodata where it is not `valid`. Returns those in `keep`, on the host."""
-    backend, kept, missing = backend_of(valid), {}, ~valid
-    missing_on_host = backend.download_mask(missing)
+    backend, kept = backend_of(valid), {}
+    valid = backend.download_mask(valid)
 
     def write(name: str) -> None:
-        values = maps[name]()
-        nodata, path = NODATA[values.dtype.name], folder / f"{name}.tif"
-        if values.dtype == bool:  # As bits, it takes an eighth of the transfer.
-            values = backend.download_mask(values).view(np.uint8)
-            np.copyto(values, nodata, where=missing_on_host)
-        else:
-            backend.xp.copyto(values, values.dtype.type(nodata), where=missing)
-            values = to_host(values)
-        path.parent.mkdir(exist_ok=True)
-        write_raster(path, values, grid, nodata=nodata, style=style_of(name, period, values))
+        made, path = maps[name](), folder / f"{name}.tif"
+        values = backend.download_mask(made) if made.dtype == bool else to_host(made)
         if name in keep:
             kept[name] = values
+        # A tiled map is worked out as it is written, which takes a turn on its own device.
+        values = made if is_tiled(made) else values
+        nodata, style = NODATA[made.dtype.name], style_of(name, period, values)
+        del made
+        path.parent.mkdir(exist_ok=True)
+        write_raster(path, values, grid, nodata=nodata, style=style, valid=valid)
 
     with stage("Writing the maps"):
         overlapped(write, maps, grid.size)
@@ -95,12 +94,14 @@ def describe_model(land: Landscape, forecast: Forecast) -> dict[str, Any]:
 
 
 def report_content(
-    land: Landscape, forecast: Forecast, maps: Mapping[str, np.ndarray], **parts: Any
+    land: Landscape, forecast: Forecast, maps: Mapping[str, Array], **parts: Any
 ) -> ReportContent:
-    """`maps` holds the `REPORTED_MAPS`, and `parts` any further fields."""
+    """`maps` holds the `SHOWN_MAPS`, and `parts` any further fields."""
     start, (height, width), period = forecast.start, land.grid.cell_size, land.settings.period
     end = land.state(period[1]) if period[1] in land.years else None
     masks = {
+        "exists": start.valid,
+        "start_urban": start.urban,
         "excluded": land.excluded,
         "roads": None if forecast.roads is None else land.roads(start.year) != 0,
         "predicted_roads": None if forecast.roads is None else forecast.roads != 0,
@@ -108,16 +109,13 @@ def report_content(
         "scored": end.valid & start.valid if end and (start.valid & ~end.valid).any() else None,
     }
     parts |= {name: land.backend.download_mask(m) for name, m in masks.items() if m is not None}
-    parts |= {name: maps[name] for name in ("probability", "suitability")}
+    parts |= {name: maps[name] for name in SHOWN_MAPS}
     if forecast.sleuth:
         parts["sources_of_spread"] = CHANCE_ALONE
     return ReportContent(
         cell_size=width if land.grid.crs else None,
         cell_height=height if land.grid.crs else None,
         cell_area=land.grid.cell_area if land.grid.crs else None,
-        exists=maps["year"] != NODATA["int16"],
-        start_urban=maps["year"] == ALREADY_URBAN,
-        year=np.maximum(maps["year"], 0),
         simulation_period=period,
         calibration_period=forecast.fitted.period,
         placed=forecast.placed,

@@ -7,14 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from gsvm_gpu.backends import Array, Backend, to_host
+from gsvm_gpu.backends import Array, Backend, backend_of, to_host
 from gsvm_gpu.drivers.stack import DriverStack
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.grids.demand import Demand
 from gsvm_gpu.grids.grid import Grid
-from gsvm_gpu.grids.land import Areas, LandState
-from gsvm_gpu.grids.layer import ArrayLayer, Layer, Mapped, map_strips
+from gsvm_gpu.grids.land import Areas, LandState, count_cells
+from gsvm_gpu.grids.layer import ArrayLayer, Dummy, Layer
 from gsvm_gpu.grids.legend import Legend
+from gsvm_gpu.grids.tiles import over_strips
 from gsvm_gpu.io.study import Study, load_study
 from gsvm_gpu.progress import holding_notes
 from gsvm_gpu.report.context import MapContext
@@ -110,19 +111,27 @@ def _context(
         zones = to_host(areas.index[::step, ::step] * valid)
     lines: list[Layer] = [] if mapped is None else [ArrayLayer(mapped)]
     if drivers:
-        lines += [Mapped(xp.logical_not, drivers.layers[name]) for name in distances]
-    on_road = xp.zeros(valid.shape, bool)
-
-    def mark(rows: slice) -> None:
-        for layer in lines:
-            cells = xp.flatnonzero(xp.logical_and(layer.read(rows), state.valid[rows]))
-            on_road[
-                (cells // grid.shape[1] + rows.start) // step, cells % grid.shape[1] // step
-            ] = True
-
+        lines += [Dummy(drivers.layers[name], 0) for name in distances]
     roads = None
     if lines:
-        map_strips(backend, mark, grid.shape)
-        if xp.count_nonzero(on_road) <= _MAX_ROAD_SHARE * xp.count_nonzero(valid):
-            roads = backend.download_mask(on_road)
+        on_road = _touched_pixels(lines, state.valid, step)
+        roads = on_road if on_road.sum() <= _MAX_ROAD_SHARE * count_cells(valid) else None
     return MapContext(grid, step, water, roads, zones, areas.names if areas else ())
+
+
+def _touched_pixels(lines: list[Layer], valid: Array, step: int) -> np.ndarray:
+    """On the host: the pixels, of `step` cells a side, in which some valid cell is on a line."""
+    (height, width), backend = valid.shape, backend_of(valid)
+    touched = np.zeros((-(-height // step), across := -(-width // step)), bool)
+
+    def mark(rows: slice) -> tuple[int, np.ndarray]:
+        xp, (top, offset), inside = backend.xp, divmod(rows.start, step), valid[rows]
+        pixels = xp.zeros((-(-(offset + len(inside)) // step), across), bool)
+        for layer in lines if inside.any() else ():
+            cells = xp.flatnonzero(xp.logical_and(layer.read(rows), inside))
+            pixels[(cells // width + offset) // step, cells % width // step] = True
+        return top, backend.download_mask(pixels)
+
+    for top, pixels in over_strips(mark, valid):
+        touched[top : top + len(pixels)] |= pixels
+    return touched

@@ -3,21 +3,25 @@
 import math
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from gsvm_gpu.backends import Array, backend_of, to_host
+from gsvm_gpu.backends import Array, Backend, backend_of, to_host
 from gsvm_gpu.errors import import_extra
 from gsvm_gpu.grids.legend import Legend
+from gsvm_gpu.grids.tiles import is_tiled, whole
+from gsvm_gpu.io.geotiff import class_type
 from gsvm_gpu.io.in_memory import InMemory
-from gsvm_gpu.io.rasters import class_type
 from gsvm_gpu.io.study.layers import paths_in
 from gsvm_gpu.pipeline.class_forecast import ClassForecast
 from gsvm_gpu.pipeline.simulation import Forecast
 from gsvm_gpu.report import colours
 from gsvm_gpu.workflows import class_outputs, outputs
 from gsvm_gpu.workflows.landscape import Landscape
+from gsvm_gpu.workflows.map_styles import ALREADY_URBAN
+from gsvm_gpu.workflows.result_files import MapFile
 
 DESCRIPTIONS = {
     "urban": "Urban land at the end of the forecast",
@@ -33,15 +37,24 @@ class ForecastMaps(Mapping[str, Array]):
     """Each map by name, with the values of its GeoTIFF.
 
     They stay on the GPU if a layer was given there. On the host, maps of whole numbers are masked.
+    Those of a region that was worked on in tiles are read from their files, if it has any: they
+    lie in `staged` now, and will lie in `out`.
     """
 
-    def __init__(self, land: Landscape, forecast: Forecast | ClassForecast) -> None:
+    def __init__(
+        self,
+        land: Landscape,
+        forecast: Forecast | ClassForecast,
+        staged: Path | None = None,
+        out: Path | None = None,
+    ) -> None:
         self.grid, self.period = land.grid, land.settings.period
         self.legend, self._made = Legend(), dict[str, Array]()
-        self._on_gpu = any(isinstance(p, InMemory) and p.is_on_gpu for p in paths_in(land.study))
+        on_gpu = any(isinstance(p, InMemory) and p.is_on_gpu for p in paths_in(land.study))
+        self._backend = land.backend if on_gpu else Backend("cpu")
         self._makers: dict[str, Callable[[], Array]] = {}
+        self._files: dict[str, MapFile] = {}
         self._valid = land.state(self.period[0]).valid
-        self._start_urban = land.state(self.period[0]).urban
         if land.urban_codes:
             urban = "urban", "probability", "suitability", "year"
             self._makers |= {name: partial(_urban_map, forecast, name) for name in urban}
@@ -53,6 +66,9 @@ class ForecastMaps(Mapping[str, Array]):
             years = *land.settings.calibration_period, self.period[0]
             self.legend = land.legend.of({c for y in years for c in land.land_map(y).counts})
             self._makers["land"] = forecast.land_cover
+        if staged and out and is_tiled(self._valid):  # The tiles go when the command ends.
+            self._files = {name: MapFile(f"{name}.tif", staged, out) for name in self}
+            self._makers, self._valid = {name: self._files[name].read for name in self}, None
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._makers)
@@ -65,20 +81,35 @@ class ForecastMaps(Mapping[str, Array]):
 
     def __getitem__(self, name: str) -> Array:
         if name not in self._made:
-            backend = backend_of(self._valid)
-            values = backend.asarray(self._makers[name]())
-            kind, nodata = self._storage(name, values.dtype)
-            values = backend.xp.where(self._valid, values.astype(kind), kind.type(nodata))
-            if not self._on_gpu or backend.xp is np:
-                values = to_host(values)
-                if kind.kind != "f":
-                    values = np.ma.array(values, mask=values == nodata, fill_value=nodata)
-            self._made[name] = values
+            values = self._backend.asarray(self._with_nodata(name, whole))
+            self._made[name] = self._masked(name, values) if self._backend.xp is np else values
         return self._made[name]
 
+    def _with_nodata(self, name: str, part: Callable[[Array], Array]) -> Array:
+        """The array that `part` takes from a map, as its file has it."""
+        made = self._makers[name]()
+        if self._files:
+            return made
+        backend = backend_of(self._valid)
+        values = backend.asarray(
+            backend.xp.stack(list(map(part, made))) if isinstance(made, list) else part(made)
+        )
+        kind, nodata = self._storage(name, values.dtype)
+        return backend.xp.where(
+            part(self._valid), values.astype(kind, copy=False), kind.type(nodata)
+        )
+
+    def _masked(self, name: str, values: np.ndarray) -> np.ndarray:
+        if values.dtype.kind == "f":
+            return values
+        nodata = self._storage(name, values.dtype)[1]
+        return np.ma.array(values, mask=values == nodata, fill_value=nodata)
+
     def __getstate__(self) -> dict[str, Any]:
-        """A pickle holds the maps, and not the models that made them."""
-        return vars(self) | {"_made": dict(self), "_makers": dict.fromkeys(self)}
+        """A pickle holds the maps or names their files, and not the models that made them."""
+        if self._files:
+            return vars(self)
+        return vars(self) | {"_made": dict(self), "_makers": dict.fromkeys(self), "_valid": None}
 
     def _storage(self, name: str, dtype: np.dtype) -> tuple[np.dtype, float]:
         """The type and the nodata value of a map's file."""
@@ -88,17 +119,22 @@ class ForecastMaps(Mapping[str, Array]):
 
     def thinned(self, name: str, side: int) -> np.ma.MaskedArray:
         """Every nth cell of a map, on the host, so that it is at most `side` cells long."""
-        return np.ma.array(self._thin(self[name], side), mask=~self._thin(self._valid, side))
-
-    def _thin(self, values: Array, side: int) -> np.ndarray:
         step = math.ceil(max(self.grid.shape) / side)
-        return to_host(values[..., ::step, ::step])
+        if self._files:
+            values = self._files[name].thinned(step)
+        elif name in self._made:
+            values = self._made[name][::step, ::step]
+        else:
+            values = self._with_nodata(name, lambda grid: grid[::step, ::step])
+        values = to_host(values)
+        nodata = self._storage(name, values.dtype)[1]
+        return np.ma.array(values, mask=(values == nodata) | (values != values))
 
     def picture(self, name: str, side: int) -> tuple[np.ndarray, Legend]:
         """The "urban" or the "land" map as RGBA bytes, and what its colours mean."""
         codes, legend = self.thinned(name, side), self.legend
         if name == "urban":
-            codes = codes * (2 - self._thin(self._start_urban, side))
+            codes = codes * (2 - (self.thinned("year", side).data == ALREADY_URBAN))
             names = "Not urban", f"Urban in {self.period[0]}", f"New by {self.period[1]}"
             paints = colours.NON_URBAN, colours.URBAN, colours.GROWTH
             legend = Legend(dict(enumerate(names)), dict(enumerate(paints)))
@@ -137,5 +173,5 @@ def _urban_map(forecast: Forecast | ClassForecast, name: str) -> Array:
     return outputs.forecast_maps(urban)[name]()
 
 
-def _shares(forecast: ClassForecast, codes: list[int]) -> Array:
-    return forecast.ensemble.backend.xp.stack([forecast.probability(code) for code in codes])
+def _shares(forecast: ClassForecast, codes: list[int]) -> list[Array]:
+    return [forecast.probability(code) for code in codes]

@@ -113,7 +113,7 @@ def _write_urban(
         return (scores.as_json() if (scores := _score(land, forecast)) else {}) | spread
     write_land_cover(folder, land, forecast)
     maps = outputs.forecast_maps(forecast, land.settings.saved_runs)
-    valid, kept, period = forecast.start.valid, outputs.REPORTED_MAPS, land.settings.period
+    valid, kept, period = forecast.start.valid, outputs.SHOWN_MAPS, land.settings.period
     scores, explanation, on_host = together(
         lambda: _score(land, forecast),
         lambda: outputs.describe_model(land, forecast),

@@ -272,5 +272,6 @@ def _pool(folder: Path, stored: _Stored, land: Landscape, growth: list[dict[str,
     period = land.settings.period
     doubt = write_maps(folder, maps, start.valid, land.grid, ("entropy",), period=period)["entropy"]
     valid, urban = map(backend.download_mask, (start.valid, start.urban))
+    doubt = np.where(valid, doubt, np.nan)
     size, context = land.grid.cell_size, map_context(land)
     return Pooled(start.year, valid, urban, size, shares, doubt, growth, context)
