@@ -51,12 +51,17 @@ def _count_strip(values: Array, where: Array) -> dict[int, int]:
         tally[0] -= where.size - count_cells(where)  # The cells left out were counted as 0.
         codes, tally = np.flatnonzero(tally).astype(np.uint8).view(values.dtype), tally[tally > 0]
     else:
-        found = backend.xp.unique(values[where], return_counts=True)
+        values = values[where]
+        if values.dtype.kind == "f":
+            broken = to_host(
+                values[(values != backend.xp.rint(values)) | backend.xp.isinf(values)][:1]
+            )
+            if broken.size:
+                raise InputError(
+                    f"found the value {broken[0]!s}; expected whole numbers as classes"
+                )
+        found = backend.xp.unique(values, return_counts=True)
         codes, tally = (to_host(each[: MAX_CLASSES + 1]) for each in found)
-    if codes.dtype.kind == "f":
-        broken = codes[(codes != np.rint(codes)) | np.isinf(codes)]
-        if broken.size:
-            raise InputError(f"found the value {broken[0]!s}; expected whole numbers as classes")
     return dict(zip(map(int, codes), map(int, tally), strict=True))
 
 
