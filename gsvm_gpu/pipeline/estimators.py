@@ -117,12 +117,12 @@ def growth_probability(fitted: Any, backend: Backend, X: Array, coords: Array) -
     return classifier_probability(fitted, backend, X)
 
 
-def log_odds(fitted: Any, backend: Backend, X: Array, coords: Array) -> Array:
-    """The log-odds of `growth_probability`, in float32."""
+def log_odds(fitted: Any, backend: Backend, X: Array, coords: Array, cells: int = 0) -> Array:
+    """The log-odds of `growth_probability`, in float32. `cells` is the whole region's size."""
     if isinstance(fitted, KernelLogistic):
         return fitted.log_odds(backend, X)
     if isinstance(fitted, GlobalSVM):
-        grows = fitted.quick_probability(backend, X)
+        grows = fitted.quick_probability(backend, X, cells)
     else:
         grows = growth_probability(fitted, backend, X, coords)
     grows = grows.astype(np.float32, copy=False)

@@ -94,7 +94,7 @@ class GlobalSVM(GrowthClassifier):
     """An SVM with the kernel exp(-gamma |x - x'|^2), and Platt's probabilities.
 
     Features are used as they are given; the default grids suit features from 0 to 1.
-    On a CPU, probabilities come from a subset of the support vectors where one is found that moves
+    On a CPU, probabilities come from fewer vectors than the support, if some are found that move
     none by more than 1e-4. `decision_function` always uses them all.
 
     Parameters
@@ -210,9 +210,13 @@ class GlobalSVM(GrowthClassifier):
         A, B = self.sigmoid_.tolist()
         return logistic(backend, A, B, margins)
 
-    def quick_probability(self, backend: Backend, X: Array) -> Array:
-        """`growth_probability` from still fewer vectors, with log-odds that move by under 0.1."""
-        model = prepared(self, _shortest_rbf_model, backend, self.sigmoid_, *self._expansion())
+    def quick_probability(self, backend: Backend, X: Array, cells: int = 0) -> Array:
+        """`growth_probability` from still fewer vectors, with log-odds that move by under 0.1.
+
+        `cells` is the size of the whole region. A large one repays a longer search for vectors.
+        """
+        sources = self.sigmoid_, cells, *self._expansion()
+        model = prepared(self, _shortest_rbf_model, backend, *sources)
         A, B = self.sigmoid_.tolist()
         return logistic(backend, A, B, backend.svm.rbf_margins(X, model))
 
@@ -227,8 +231,9 @@ def _short_rbf_model(backend: Backend, sigmoid: Floats, *expansion: Any) -> RbfM
     return _rbf_model(backend, *expansion, error=error)
 
 
-def _shortest_rbf_model(backend: Backend, sigmoid: Floats, *expansion: Any) -> RbfModel:
-    return _rbf_model(backend, *expansion, error=_MAX_LOG_ODDS_ERROR / max(abs(sigmoid[0]), 1))
+def _shortest_rbf_model(backend: Backend, sigmoid: Floats, cells: int, *expansion: Any) -> RbfModel:
+    error = _MAX_LOG_ODDS_ERROR / max(abs(sigmoid[0]), 1)
+    return _rbf_model(backend, *expansion, error=error, cells=cells)
 
 
 def _rbf_model(
@@ -240,6 +245,7 @@ def _rbf_model(
     tol: float,
     *,
     error: float = 0,
+    cells: int = 0,
 ) -> RbfModel:
     """An SVM on the device. In float32 it may be shortened, with decision values within `error`."""
     real = accuracy_for(tol, 1, np.abs(weights).max(initial=0)).real
@@ -253,9 +259,10 @@ def _rbf_model(
     expanded = may_expand and bool((lengths * np.abs(weights) <= _MAX_EXPANDED_TERM).all())
     if error and real is np.float32:
         rounding = np.finfo(real).eps * (1 + may_expand * lengths / 4)
-        if short := backend.svm.shorten_rbf(vectors, weights, rounding, error):
-            kept, weights = short
-            vectors, lengths, expanded = vectors[kept], lengths[kept], may_expand
+        if short := backend.svm.shorten_rbf(vectors, weights, rounding, error, cells):
+            vectors, weights = short
+            lengths = (vectors**2).sum(axis=1)
+            expanded = may_expand and bool((lengths <= _MAX_EXPANDED_LENGTH).all())
     if expanded:
         vectors, weights = 2 * vectors, weights * 2**-lengths
     on_device = backend.asarray(vectors, real), backend.asarray(weights, real)

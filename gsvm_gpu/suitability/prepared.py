@@ -5,7 +5,6 @@ They are kept outside the estimator, so they are never pickled, and they are fre
 
 import threading
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -20,11 +19,11 @@ _lock = threading.Lock()
 def prepared[T](estimator: Any, make: Callable[..., T], backend: Backend, *sources: Any) -> T:
     """`make(backend, *sources)`, made again only when the device or a source's values change."""
     device = backend.xp.empty(0).device
+    values = [(each.shape, each.dtype, each.tobytes()) for each in map(np.asarray, sources)]
     with _lock:
         known = _tables.setdefault(estimator, {})
-        old_device, old_sources, tables = known.get((make, backend), (None, [], None))
-        same = map(partial(np.array_equal, equal_nan=True), old_sources, sources)
-        if tables is None or old_device != device or not all(same):
+        old_device, old_values, tables = known.get((make, backend), (None, [], None))
+        if tables is None or old_device != device or old_values != values:
             tables = make(backend, *sources)
-            known[make, backend] = device, [np.array(each) for each in sources], tables
+            known[make, backend] = device, values, tables
         return tables

@@ -19,8 +19,10 @@ def classifier_probability(classifier: Any, backend: Backend, X: Array) -> Array
         case "RandomForestClassifier" | "ExtraTreesClassifier":
             return _mean_vote(classifier, backend, X)
         case "LogisticRegression":
-            weights = backend.asarray(classifier.coef_[0], np.float64)
-            margins = X @ weights + float(classifier.intercept_[0])
+            # Not a matrix product, whose last bits would depend on the other rows.
+            margins = backend.xp.full(len(X), classifier.intercept_[0], np.float64)
+            for column, weight in enumerate(classifier.coef_[0].astype(np.float64)):
+                margins += X[:, column].astype(np.float64) * weight
         case _ if hasattr(classifier, "predict_proba"):
             return backend.asarray(classifier.predict_proba(to_host(X))[:, 1])
         case _:

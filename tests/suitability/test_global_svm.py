@@ -68,10 +68,21 @@ def test_a_shortened_sum_is_within_its_bound_everywhere(seed, features, error):
     random = np.random.default_rng(seed)
     vectors, weights = random.random((600, features)) * 2, random.uniform(-4, 4, 600)
     vectors[-50:] = vectors[:50]
-    kept, short = Backend("cpu").svm.shorten_rbf(vectors, weights, np.full(600, 1e-9), error)
+    fewer, short = Backend("cpu").svm.shorten_rbf(vectors, weights, np.full(600, 1e-9), error)
     points = np.vstack([vectors, random.normal(1, 2, (2000, features))])
-    moved = kernel_sums(points, vectors[kept], short) - kernel_sums(points, vectors, weights)
-    assert abs(moved).max() <= error and len(kept) <= 400
+    moved = kernel_sums(points, fewer, short) - kernel_sums(points, vectors, weights)
+    assert abs(moved).max() <= error and len(fewer) <= 400
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_moved_vectors_are_fewer_and_keep_the_bound(cpu, seed):
+    random = np.random.default_rng(seed)
+    vectors, weights = random.random((500, 7)) * 0.5, random.choice([-4.0, 4.0], 500)
+    arguments = vectors, weights, np.full(500, 1e-7), 0.06
+    moved, short = cpu.svm.shorten_rbf(*arguments, cells=10**8)
+    both, difference = np.vstack([vectors, moved]), np.append(weights, -short)
+    assert difference @ kernel_sums(both, both, difference) <= 0.06**2
+    assert len(moved) < 0.7 * len(cpu.svm.shorten_rbf(*arguments)[0])
 
 
 def test_a_sum_of_distant_vectors_is_not_shortened(cpu):

@@ -212,6 +212,6 @@ def rbf_margins(X: Array, model: RbfModel) -> Array:
 
 
 def shorten_rbf(
-    vectors: Array, weights: Array, rounding: Array, error: float
+    vectors: Array, weights: Array, rounding: Array, error: float, cells: int = 0
 ) -> tuple[Array, Array] | None:
     return None

@@ -104,13 +104,14 @@ class SvmPrimitives(Protocol):
         """Decision values, in the model's type, of float32 or float64 `X` (cells, features)."""
 
     def shorten_rbf(
-        self, vectors: Array, weights: Array, rounding: Array, error: float
+        self, vectors: Array, weights: Array, rounding: Array, error: float, cells: int = 0
     ) -> tuple[Array, Array] | None:
-        """The indices of fewer vectors, and weights with which they give nearly the same sums.
+        """Fewer vectors, and weights with which they give nearly the same sums.
 
         All arrays are float64, and on the host. At any point, sum(weights 2^-|u - vectors|^2) moves
         by at most e, where e^2 + |rounding x new weights|^2 / 2 <= error^2. None means that no
         short sum was found, or that this device maps a region sooner than it would find one.
+        The more `cells` the region has, the longer the search may take.
         """
 
     def final_svc(self, samples: int) -> type | None:
