@@ -2,6 +2,8 @@
 
 Memory holds one block at a time. Past 100 million cells each layer stays a VRT of a few dozen
 GeoTIFFs, as national data is delivered. Up to there it becomes one tiled GeoTIFF.
+About a quarter of an uneven region is sea, and 2 to 2.5% of it grows in the forecast period.
+Below 9 million cells it has too few blocks to hold those shares.
 """
 
 import os
