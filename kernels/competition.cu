@@ -365,3 +365,25 @@ extern "C" __global__ void commit(WORLD, const i64* spans, u32 is_last, u32* pic
         if (!is_last) flip(task, task.windows[at], task.target_plane[node]);
     }
 }
+
+// A thread for each of the changes that one run has made so far, as (window, place, transition).
+extern "C" __global__ void replay(WORLD, const uint4* changes, i64 count, const i64* source_planes) {
+    if (grid_thread() >= count) return;
+    const uint4 change = changes[grid_thread()];
+    Task task = TASK(0, 0);
+    task.group.source_plane = source_planes[change.z];
+    if (change.y < places) states[change.y] = CHANGED;
+    flip(task, change.x, target_plane[change.z]);
+}
+
+// A thread for each of some places of one run writes its scores. `numbers` are their groups.
+extern "C" __global__ void score_places(WORLD, const u32* wanted, const i64* numbers, i64 count,
+                                        i64* scores) {
+    const i64 at = grid_thread();
+    if (at >= count) return;
+    const Task task = TASK(0, numbers[at]);
+    const Place place = locate(task, wanted[at]);
+    const bool is_free = task.states[place.number] != CHANGED;
+    for (int node = 0; node < task.group.stay; ++node)
+        scores[at * most_nodes + node] = is_free ? score_of(task, place, node) : NO_SCORE;
+}

@@ -13,6 +13,8 @@ from gsvm_gpu.backends.protocol.competition import (
 )
 from gsvm_gpu.backends.protocol.moore import FAMILY, GOLDEN_STEP, Growth
 from gsvm_gpu.errors import InputError
+from gsvm_gpu.grids.agreement import ALONE, Among
+from gsvm_gpu.growth.batches import Sums
 from gsvm_gpu.growth.deadlines import Deadline, settled_counts, steps_in_time
 from gsvm_gpu.growth.ensemble import (
     SCRAMBLER,
@@ -23,12 +25,13 @@ from gsvm_gpu.growth.ensemble import (
     tally,
 )
 from gsvm_gpu.growth.moore import LEAST_WEIGHT, MooreRule, checked_stages, with_progress
-from gsvm_gpu.growth.options import TOP_LEVEL, Options
+from gsvm_gpu.growth.options import TOP_LEVEL, Options, tiles_across
 from gsvm_gpu.growth.options import ClassChanges as ClassChanges
 from gsvm_gpu.wrong_types import naming_wrong_types
 
 _BATCH_BYTES = 2**27
 _PUBLISHED_RULE = MooreRule()
+BY_LEVELS_ALONE = MooreRule(alpha=0, strength=0, reach=1)
 
 
 @naming_wrong_types
@@ -54,6 +57,8 @@ class ClassAutomaton(Options):
     zones : grid of whole numbers from 0 to 65,535, optional
         Lets each zone have its own demand.
     device : "auto", "cpu" or "cuda"
+    rows : slice, optional
+        The rows of `start` that the cells and zones belong to. The others are only neighbours.
     """
 
     def _quotas(self, demand: Array) -> NDArray[np.int64]:
@@ -78,8 +83,8 @@ class ClassAutomaton(Options):
             return send(np.rint(np.log(factors, dtype=float) * LEVELS_PER_UNIT), np.int32)
 
         return CompetitionWorld(
-            columns=self._start.shape[1],
-            tiles_across=self._tiles_across,
+            columns=self._columns,
+            tiles_across=tiles_across(self._columns),
             cells=self._cells,
             windows=self._windows,
             groups=send(self._groups),
@@ -92,24 +97,6 @@ class ClassAutomaton(Options):
             noise=as_levels(rule.noise()),
             parcel=max(int(rule.parcel), 1),
         )
-
-    def _keys(self, seed: int, runs: range, steps: int, parcel: int) -> NDArray[np.uint32]:
-        """The random words of these runs, from Philox counted by run. Parcels count by family."""
-
-        def words(number: int, kind: int, rows: int) -> NDArray[np.uint32]:
-            source = np.random.Philox(key=int(seed) % 2**64, counter=[0, kind, number, 0])
-            shape = rows, self._planes.shape[1] + 1, 4
-            return source.random_raw(shape).astype(np.uint32)
-
-        keys = np.stack([words(run, 0, steps) for run in runs])
-        keys[:, :, -1, 2:] = 0
-        for own, run in zip(keys, runs, strict=True) if parcel else ():
-            family, member = divmod(run, FAMILY)
-            own[..., :2] = words(family, 1, 1)[..., :2]
-            own[:, :-1, 1] += np.uint32(member * GOLDEN_STEP >> 16)
-            own[:, -1, 2:] = family % parcel, family // parcel % parcel
-        keys[:, :, :-1, 0] |= 1
-        return keys
 
     def _allocate(
         self, world: CompetitionWorld, quotas: NDArray[np.int64], keys: NDArray[np.uint32]
@@ -137,7 +124,7 @@ class ClassAutomaton(Options):
         size = max(16, self._backend.window_cells(_BATCH_BYTES) // run_bytes)
         possible = None
         for start in range(0, runs, size):
-            keys = self._keys(seed, every[start : start + size], steps, int(rule.parcel))
+            keys = random_words(self.pairs, seed, every[start : start + size], steps, rule)
             growth = self._allocate(world, quotas, keys)
             for run, placed in enumerate(to_host(growth.ends[:, -1]).tolist()):
                 if steps > 1 and placed < (total if possible is None else possible):
@@ -156,22 +143,26 @@ class ClassAutomaton(Options):
 
         One step with the whole demand sets those cells aside. Gives how many can change at most.
         """
-        xp, first_stage = self._backend.xp, world.stage_of_step[:1]
-        whole = world._replace(stage_of_step=first_stage)
+        whole = world._replace(stage_of_step=world.stage_of_step[:1])
         plan = self._allocate(whole, quotas.sum(axis=0, keepdims=True), keys[:, :1].copy())
         possible = int(plan.ends[0, 0])
         if int(growth.ends[run, -1]) < possible:
-            options, levels = plan.cells[0, :possible], world.levels.copy()
-            is_kept = xp.zeros(len(self._cells), bool)
-            is_kept[self._places(options)[0]] = True
-            for transition, shift in enumerate(self._first_option.tolist()):
-                own = self._options_of(transition)
-                is_taken = is_kept[own.start - shift : own.stop - shift]
-                xp.copyto(levels[:, own], np.int16(FORBIDDEN), where=is_taken)
-            levels[:, options] = world.levels[:, options]
+            levels = self._set_aside(world.levels, plan.cells[0, :possible])
             again = self._allocate(world._replace(levels=levels), quotas, keys)
             growth.cells[run], growth.ends[run] = again.cells[0], again.ends[0]
         return possible
+
+    def _set_aside(self, levels: Array, options: Array) -> Array:
+        """`levels`, with all else forbidden to the cells of these options."""
+        xp, allowed = self._backend.xp, levels.copy()
+        is_kept = xp.zeros(len(self._cells), bool)
+        is_kept[self._places(options)[0]] = True
+        for transition, shift in enumerate(self._first_option.tolist()):
+            own = self._options_of(transition)
+            is_taken = is_kept[own.start - shift : own.stop - shift]
+            xp.copyto(allowed[:, own], np.int16(FORBIDDEN), where=is_taken)
+        allowed[:, options] = levels[:, options]
+        return allowed
 
     def simulate(
         self,
@@ -215,7 +206,7 @@ class ClassAutomaton(Options):
         ensemble: Ensemble,
         demand: Array,
         later_stages: Mapping[int, int] | None = None,
-        early: Mapping[int, Array] | None = None,
+        early: Mapping[int, Sums] | None = None,
     ) -> ClassChanges:
         """The changes that the runs agree on most, among all that make the demand as they do.
 
@@ -224,49 +215,106 @@ class ClassAutomaton(Options):
         stages by rising step: a change that one forbids is made before that step, or not at all.
         With `early` counts, the years before each of those steps are settled first.
         """
-        backend, xp, quotas = self._backend, self._backend.xp, self._quotas(demand)
-        running = quotas.cumsum(axis=0).reshape(len(quotas), quotas[0].size).T
+        quotas, later = self._quotas(demand), later_stages or {}
+        levels, times = self._votes(ensemble, quotas, later, early)
+        world = self._world(levels, np.zeros(1, int), BY_LEVELS_ALONE)
+        keys = random_words(self.pairs, 0, range(1), 1, BY_LEVELS_ALONE)
+        best = self._allocate(world, quotas.sum(axis=0, keepdims=True), keys)
+        options = best.cells[0, : int(best.ends[0, 0])]
+        return self.changes(self._dated(options, ensemble, times, quotas, later))
 
-        def deadlines(options: Array) -> list[Deadline]:
-            return [
-                Deadline(
-                    step,
-                    lambda items, of=self._levels[number]: of[options[items]] == FORBIDDEN,  # type: ignore[misc]
-                    early[step][:, options] if early else None,
-                )
-                for step, number in (later_stages or {}).items()
-            ]
+    def _deadlines(self, options: Array, later: Mapping[int, int]) -> list[Deadline]:
+        return [
+            Deadline(step, lambda items, of=self._levels[number]: of[options[items]] == FORBIDDEN)  # type: ignore[misc]
+            for step, number in later.items()
+        ]
 
-        counts, every, most, times = ensemble.counts, ensemble.cells, ensemble.runs, None
-        if later_stages and len(every):
+    def _votes(
+        self,
+        ensemble: Ensemble,
+        quotas: NDArray[np.int64],
+        later: Mapping[int, int],
+        early: Mapping[int, Sums] | None,
+        rows: slice = slice(None),
+        among: Among = ALONE,
+    ) -> tuple[Array, Array]:
+        """The levels that the consensus is chosen by, and floats that rank its options in time."""
+        counts, every, most = ensemble.counts, ensemble.cells, ensemble.runs + bool(later)
+        if later:
             cells, _, transitions = self.changes(Development(every, None))
-            quota = self._quota_of(cells, transitions)
-            ties = [lambda items: every[items].astype(np.uint64) * SCRAMBLER]
-            sums, most = (counts, ensemble.step_sum, ensemble.runs), ensemble.runs + 1
-            counts, times = settled_counts(*sums, quota, running, ties, deadlines(every))
-        levels = xp.full((1, self._levels.shape[1]), FORBIDDEN, np.int16)
-        per_run = (2 * TOP_LEVEL) / (most + 1)
+            deadlines = [
+                each._replace(early=early[each.step].within(rows)[:, every] if early else None)
+                for each in self._deadlines(every, later)
+            ]
+            ties = (
+                lambda items: self._scrambled(cells[items]),
+                lambda items: transitions[items].astype(np.uint64),
+            )
+            sums = counts, ensemble.step_sum, ensemble.runs, self._quota_of(cells, transitions)
+            counts, times = settled_counts(*sums, _running(quotas), ties, deadlines, among)
+        else:
+            times = ensemble.step_sum / counts
+        first, per_run = self._levels[0], (2 * TOP_LEVEL) / (most + 1)
+        levels = self._backend.xp.full((1, len(first)), FORBIDDEN, np.int16)
         for own in self._parts(ensemble):
             options = every[own]
             # Suitability is worth at most half a run.
-            lead = self._levels[0][options].astype(np.int32) + TOP_LEVEL
+            lead = first[options].astype(np.int32) + TOP_LEVEL
             lead = lead * int(per_run / 4) // TOP_LEVEL - TOP_LEVEL
             levels[0][options] = (counts[own] * per_run).astype(np.int32) + lead
-        if later_stages:
+        if later:
             levels[0][every[counts == 0]] = FORBIDDEN
-        world = self._world(levels, np.zeros(1, int), MooreRule(alpha=0, strength=0, reach=1))
-        best = self._allocate(
-            world, quotas.sum(axis=0, keepdims=True), self._keys(0, range(1), 1, 0)
-        )
-        options = xp.sort(best.cells[0, : int(best.ends[0, 0])])
+        return levels, times
+
+    def _dated(
+        self,
+        options: Array,
+        ensemble: Ensemble,
+        times: Array,
+        quotas: NDArray[np.int64],
+        later: Mapping[int, int],
+        among: Among = ALONE,
+    ) -> Development:
+        """The chosen `options`, each with its step."""
+        xp = self._backend.xp
+        options = xp.sort(options)
         at = xp.searchsorted(ensemble.cells, options)
         cells, _, transitions = self.changes(Development(options, None))
-        mean_step = ensemble.step_sum[at] / ensemble.counts[at] if times is None else times[at]
         keys = (
-            mean_step.view(np.uint64).__getitem__,
+            times[at].view(np.uint64).__getitem__,
             lambda items: (ensemble.runs - ensemble.counts[at[items]]).astype(np.uint64),
-            lambda items: cells[items].astype(np.uint64) * SCRAMBLER,
+            lambda items: self._scrambled(cells[items]),
         )
-        quota = self._quota_of(cells, transitions)
-        steps = steps_in_time(xp.arange(len(cells)), quota, running, keys, deadlines(options))
-        return ClassChanges(cells, backend.asarray(steps, np.int16), transitions)
+        items = xp.arange(len(cells)), self._quota_of(cells, transitions)
+        deadlines = self._deadlines(options, later)
+        steps = steps_in_time(*items, _running(quotas), keys, deadlines, among)
+        return Development(options, self._backend.asarray(steps, np.int16))
+
+    def _scrambled(self, cells: Array) -> Array:
+        return (cells.astype(np.uint64) + np.uint64(self._first_cell)) * SCRAMBLER
+
+
+def _running(quotas: NDArray[np.int64]) -> NDArray[np.int64]:
+    """(zones x transitions, steps): the demand up to each step."""
+    return quotas.cumsum(axis=0).reshape(len(quotas), quotas[0].size).T
+
+
+def random_words(
+    pairs: NDArray[np.int64], seed: int, runs: range, steps: int, rule: MooreRule
+) -> NDArray[np.uint32]:
+    """The keys of these runs, from Philox counted by run. Parcels count by family."""
+    parcel, planes = int(rule.parcel), len(np.unique(pairs[:, 1]))
+
+    def words(number: int, kind: int, rows: int) -> NDArray[np.uint32]:
+        source = np.random.Philox(key=int(seed) % 2**64, counter=[0, kind, number, 0])
+        return source.random_raw((rows, planes + 1, 4)).astype(np.uint32)
+
+    keys = np.stack([words(run, 0, steps) for run in runs])
+    keys[:, :, -1, 2:] = 0
+    for own, run in zip(keys, runs, strict=True) if parcel else ():
+        family, member = divmod(run, FAMILY)
+        own[..., :2] = words(family, 1, 1)[..., :2]
+        own[:, :-1, 1] += np.uint32(member * GOLDEN_STEP >> 16)
+        own[:, -1, 2:] = family % parcel, family // parcel % parcel
+    keys[:, :, :-1, 0] |= 1
+    return keys

@@ -55,11 +55,13 @@ class Options:
         *,
         zones: Array | None = None,
         device: str = "auto",
+        rows: slice = slice(0, None),
     ) -> None:
         self._backend = backend = get_backend(device)
         xp, self.pairs = backend.xp, surfaces[0].pairs
-        self._start = backend.asarray(start, np.uint8)
-        if self._start.ndim != 2 or (zones is not None and zones.shape != start.shape):
+        around = backend.asarray(start, np.uint8)
+        self._start, self._first_cell = around[rows], 0
+        if around.ndim != 2 or (zones is not None and zones.shape != self._start.shape):
             raise InputError(f"start has the shape {start.shape}; expected a grid, as zones is.")
         codes = self.pairs @ (NO_CLASS, 1)
         if (np.diff(codes) <= 0).any() or (self.pairs[:, 0] == self.pairs[:, 1]).any():
@@ -77,7 +79,7 @@ class Options:
         places = np.append(0, lengths.cumsum())
         self._first_option = self._edges[:-1] - np.repeat(places[:-1], counts)
         targets, self._target_plane = np.unique(self.pairs[:, 1], return_inverse=True)
-        self._planes = _bit_planes(self._start, targets)
+        self._planes = _bit_planes(around, targets)
         self._cells = xp.empty(int(places[-1]), np.uint32)
         self._levels = xp.zeros((len(surfaces), int(self._edges[-1]) + SEGMENT), np.int16)
         groups, plane_of = [], {target: plane for plane, target in enumerate(targets)}
@@ -99,9 +101,10 @@ class Options:
                 for zone, span in enumerate(pairwise(place + bounds))
                 if span[0] < span[1]
             ]
-        self._tiles_across = -(-start.shape[1] // TILE) + 2
-        row, column = xp.divmod(self._cells, np.uint32(max(start.shape[1], 1)))
-        tile = (row // TILE + 1) * np.uint32(self._tiles_across) + column // TILE + 1
+        self._columns = start.shape[1]
+        row, column = xp.divmod(self._cells, np.uint32(max(self._columns, 1)))
+        row += np.uint32(rows.start)
+        tile = (row // TILE + 1) * np.uint32(tiles_across(self._columns)) + column // TILE + 1
         self._windows = tile << 4 | (row & 3) << 2 | column & 3
         self._groups = np.array(groups, np.int64).reshape(-1, len(GROUP_FIELDS))
 
@@ -140,7 +143,7 @@ class Options:
         return Reference(truth, zone, len(zones.names)) if zones else Reference(truth)
 
     def labels(self, grid: Array | None, count: int, is_counted: NDArray[np.bool_]) -> Array:
-        """Each option's label from a flat `grid` of `count` labels, or with none the last label.
+        """Each option's label from a `grid` of `count` labels, or with none the last label.
 
         The options of a transition that is not counted get a label beyond them all.
         """
@@ -148,7 +151,7 @@ class Options:
             int(self._edges[-1]), count, np.uint8 if count < 256 else np.uint16
         )
         for transition in np.flatnonzero(is_counted).tolist():
-            own = count - 1 if grid is None else grid[self._cells_of(transition)]
+            own = count - 1 if grid is None else grid.ravel()[self._cells_of(transition)]
             labels[self._options_of(transition)] = own
         return labels
 
@@ -183,6 +186,19 @@ class Options:
         land.reshape(-1)[changes.cells] = targets[changes.transitions]
         return land
 
+    def change_step(self, changes: ClassChanges) -> Array:
+        """An int16 grid of the step, from 1, in which each cell changes, or 0."""
+        steps = self._backend.xp.zeros(self._start.shape, np.int16)
+        steps.reshape(-1)[changes.cells] = changes.steps + np.int16(1)
+        return steps
+
+    def growth(self, changes: ClassChanges, is_counted: NDArray[np.bool_]) -> Development:
+        """The cells that change by some transitions."""
+        xp = self._backend.xp
+        kept = xp.flatnonzero(self._backend.asarray(is_counted)[changes.transitions])
+        kept = kept[xp.argsort(changes.cells[kept])]
+        return Development(changes.cells[kept], changes.steps[kept])
+
     def _parts(self, ensemble: Ensemble) -> list[slice]:
         """Where each transition's options lie in an ensemble."""
         edges = self._backend.asarray(self._edges, np.uint32)
@@ -214,21 +230,28 @@ class Options:
 
     def gains(self, ensemble: Ensemble, numbers: Sequence[int]) -> Ensemble:
         """The ensemble, by cell, of the changes from any other class into one of these."""
-        is_inside = np.isin(self.pairs, numbers)
-        return self.by_cell(ensemble, is_inside[:, 1] & ~is_inside[:, 0])
+        return self.by_cell(ensemble, entering(self.pairs, numbers))
 
     def by_cell(self, ensemble: Ensemble, is_counted: NDArray[np.bool_] | None = None) -> Ensemble:
         """The ensemble of the cells that change, by some transitions or by any."""
-        xp, saved = self._backend.xp, []
+        xp = self._backend.xp
         is_counted = np.ones(len(self.pairs), bool) if is_counted is None else is_counted
         counts = self._summed(ensemble, ensemble.counts, is_counted)
         cells = xp.flatnonzero(counts != 0)
         sums = counts[cells], self._summed(ensemble, ensemble.step_sum, is_counted)[cells]
-        for changes in map(self.changes, ensemble.saved_runs):
-            kept = xp.flatnonzero(self._backend.asarray(is_counted)[changes.transitions])
-            kept = kept[xp.argsort(changes.cells[kept])]
-            saved.append(Development(changes.cells[kept], changes.steps[kept]))
+        saved = [self.growth(self.changes(run), is_counted) for run in ensemble.saved_runs]
         return Ensemble(self._start.shape, ensemble.runs, cells.astype(np.uint32), *sums, saved)
+
+
+def entering(pairs: NDArray[np.int64], numbers: Sequence[int]) -> NDArray[np.bool_]:
+    """Which transitions lead from any other class into one of these."""
+    is_inside = np.isin(pairs, numbers)
+    return is_inside[:, 1] & ~is_inside[:, 0]
+
+
+def tiles_across(columns: int) -> int:
+    """`CompetitionWorld.tiles_across`."""
+    return -(-columns // TILE) + 2
 
 
 def _as_levels(scores: Array) -> Array:
@@ -241,7 +264,7 @@ def _as_levels(scores: Array) -> Array:
 def _bit_planes(start: Array, numbers: NDArray[np.int64]) -> Array:
     """`CompetitionWorld.planes` for these classes."""
     xp, (rows, columns) = backend_of(start).xp, start.shape
-    down, across = -(-rows // TILE) + 2, -(-columns // TILE) + 2
+    down, across = tiles_across(rows), tiles_across(columns)
     padded = xp.full(((down + 1) * TILE, (across + 1) * TILE), NO_CLASS, np.uint8)
     padded[TILE + 2 :, TILE + 2 :][:rows, :columns] = start
     planes = xp.empty((len(numbers), down, across, 8), np.uint8)

@@ -2,16 +2,20 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from gsvm_gpu.backends import Array, backend_of
-from gsvm_gpu.drivers.classes import has_code
+from gsvm_gpu.backends import Array
+from gsvm_gpu.drivers.classes import has_code, look_up
 from gsvm_gpu.grids.demand import Demand
 from gsvm_gpu.grids.land import LandState
+from gsvm_gpu.grids.tiles import kept
 from gsvm_gpu.grids.transitions import NO_CLASS, ClassMap
+from gsvm_gpu.growth.batches import AnyDevelopment
 from gsvm_gpu.growth.competition import ClassAutomaton, ClassChanges
 from gsvm_gpu.growth.ensemble import Development, Ensemble
+from gsvm_gpu.growth.options import entering
 from gsvm_gpu.pipeline.class_model import ClassModels
 from gsvm_gpu.pipeline.model import FittedModels
 from gsvm_gpu.pipeline.simulation import Forecast
@@ -19,7 +23,10 @@ from gsvm_gpu.pipeline.simulation import Forecast
 
 @dataclass(frozen=True, eq=False)
 class ClassForecast:
-    """The runs of a simulation, and the map that they agree on. Its grids are on the device."""
+    """The runs of a simulation, and the map that they agree on. Its grids are on the device.
+
+    In a tiled region they are tiled, and so are the automaton, the ensemble and the changes.
+    """
 
     start: ClassMap
     state: LandState
@@ -41,9 +48,9 @@ class ClassForecast:
 
     @property
     def placed(self) -> int:
-        return len(self.changes.cells)
+        return int(self.placed_by_zone.sum())
 
-    @property
+    @cached_property
     def placed_by_zone(self) -> np.ndarray:
         """Cells as (zones, transitions), as a step of `Demand.class_quotas` has them."""
         return self.automaton.placed(self.changes, self.demand.class_quotas.shape[1])
@@ -51,7 +58,7 @@ class ClassForecast:
     def classes(self, run: Development | None = None) -> ClassMap:
         """The land at the end of the forecast, or of one of the ensemble's saved runs."""
         index = self.automaton.land(self.automaton.changes(run) if run else self.changes)
-        return ClassMap(self.start.year + len(self.demand.cells), index, self.start.codes)
+        return ClassMap(self.start.year + len(self.demand.cells), kept(index), self.start.codes)
 
     def land(self, run: Development | None = None, nodata: Array | None = None) -> Array:
         """`classes` as a grid of codes, in the type of `nodata` if that is given."""
@@ -61,33 +68,41 @@ class ClassForecast:
         table = np.full(NO_CLASS + 1, nodata)
         # A code that only another date has may not fit the type, and is never looked up.
         table[: len(codes)] = np.array(codes).astype(table.dtype)
-        index = self.classes(run).index
-        return backend_of(index).asarray(table).take(index)
+        return look_up(table, self.classes(run).index)
 
     def probability(self, code: int) -> Array:
         """The share of runs in which each cell ends in this class; 0 where it has no data."""
         return self.automaton.probability(self.ensemble, self.start.codes.index(code))
 
-    def urban_growth(self) -> Development:
-        """The changes from other classes to urban ones, in no order."""
-        backend, changes = self.ensemble.backend, self.changes
-        before, after = np.isin(self.start.codes, self.urban_codes)[self.automaton.pairs.T]
-        grew = backend.xp.flatnonzero(backend.asarray(after & ~before)[changes.transitions])
-        return Development(changes.cells[grew], changes.steps[grew])
+    def change_probability(self) -> Array:
+        """The share of runs in which each cell changes."""
+        return self.automaton.change_probability(self.ensemble)
+
+    def change_step(self) -> Array:
+        """The step, from 1, in which each cell changes, or 0."""
+        return self.automaton.change_step(self.changes)
+
+    def growth(self) -> AnyDevelopment:
+        """The changes from other classes to urban ones; or with no urban class, all changes."""
+        return self.automaton.growth(self.changes, self._is_counted)
+
+    urban_growth = growth
+
+    @property
+    def _is_counted(self) -> np.ndarray:
+        return counted_transitions(self.automaton.pairs, self.start.codes, self.urban_codes)
 
     def urban_view(self) -> Forecast:
         """The forecast as one of urban growth. The study must have urban classes."""
-        is_urban, new = np.isin(self.start.codes, self.urban_codes), self.urban_growth()
-        before, after = is_urban[self.automaton.pairs.T]
-        order = self.ensemble.backend.xp.argsort(new.cells)
-        wanted = self.demand.cells[:, :, after & ~before].sum(axis=2, keepdims=True)
+        is_urban = np.isin(self.start.codes, self.urban_codes)
+        wanted = self.demand.cells[:, :, self._is_counted].sum(axis=2, keepdims=True)
         return _UrbanView(
             self.state,
             FittedModels(self.fitted.period, None),
             Demand(wanted, self.demand.description, self.demand.zones, self.demand.within),
             self.urban_suitability,
             self.automaton.gains(self.ensemble, np.flatnonzero(is_urban).tolist()),
-            Development(new.cells[order], new.steps[order]),
+            self.growth(),
             self.roads,
             whole=self,
         )
@@ -110,6 +125,13 @@ class _UrbanView(Forecast):
         share = super().probability()
         share -= whole.automaton.gains(whole.ensemble, others).probability()
         return share
+
+
+def counted_transitions(
+    pairs: np.ndarray, codes: Sequence[int], urban_codes: Sequence[int]
+) -> np.ndarray:
+    """Which of `pairs` are urban growth. With no urban class, all count."""
+    return entering(pairs, np.flatnonzero(np.isin(codes, urban_codes)).tolist()) | (not urban_codes)
 
 
 def coded_pairs(demand: Demand, codes: Sequence[int]) -> list[tuple[int, int]]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Container, Iterable, Iterator
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,8 @@ from gsvm_gpu.drivers.stack import DriverStack
 from gsvm_gpu.grids.grid import Grid
 from gsvm_gpu.grids.layer import Layer, map_strips, strips
 from gsvm_gpu.grids.legend import Legend
-from gsvm_gpu.grids.transitions import ClassMap, Surfaces
+from gsvm_gpu.grids.tile_lists import TileLists
+from gsvm_gpu.grids.transitions import AnySurfaces, ClassMap, Surfaces, surfaces_by_tile
 from gsvm_gpu.growth.moore import MooreRule
 from gsvm_gpu.pipeline.class_scene import DISTANCE_TO_TARGET, ClassScene, history_toward
 from gsvm_gpu.pipeline.estimators import LOGISTIC, log_odds
@@ -104,80 +106,103 @@ def describe_pooling(
             yield f"{cause}: {', '.join(names[:_NAMED])}{more}."
 
 
+class _Table(NamedTuple):
+    """Some drivers, and the models that read them, by their transitions' rows in the pairs."""
+
+    drivers: DriverStack
+    scaling: list[Array]
+    models: dict[int, TransitionModel | None]
+
+
 def map_transitions(
     fitted: ClassModels,
     scene: ClassScene,
     history: tuple[ClassMap, ClassMap] | None,
-    pairs: np.ndarray,
-    cells: dict[int, Array],
-) -> Surfaces:
-    """The log-odds of each of `pairs` on the `cells` of its source class.
+    changeable: AnySurfaces,
+) -> AnySurfaces:
+    """The log-odds of each of the pairs of `changeable`, on its cells.
 
     `history` is the last two land maps. The drivers of a target class are made once, for all the
     transitions to it, and then dropped.
     """
-    backend, shape, codes = scene.backend, scene.grid.shape, scene.land.codes
-    surfaces = Surfaces(pairs, cells, [backend.xp.empty(len(cells[i]), "f4") for i, _ in pairs])
-    tops = [rows.start for rows in strips(shape, backend.window_cells(_STRIP_CELLS))] + [shape[0]]
-    edges = backend.asarray(np.array(tops) * shape[1], np.uint32)
-    bounds = {
-        source: dict(zip(tops, to_host(backend.xp.searchsorted(own, edges)).tolist(), strict=True))
-        for source, own in cells.items()
-    }
+    pairs, codes, like = changeable.pairs, scene.land.codes, scene.land.index
+    found: dict[int, tuple[TileLists, int]] = {}
+
+    def map_toward(target: int) -> None:
+        drivers, past = scene.drivers_toward(target), None
+        if history and fitted.past_growth:
+            past = history_toward(target, *history, fitted.past_growth, scene.grid)
+        sharing_a_table: dict[str, dict[int, TransitionModel | None]] = {}
+        offsets = {}
+        for number in np.flatnonzero(pairs[:, 1] == target).tolist():
+            key = fitted.serving(codes[pairs[number, 0]], codes[target])
+            model = fitted.models[key] if key else None
+            sharing_a_table.setdefault(fingerprint(model and model.columns), {})[number] = model
+            offsets[number] = PERSISTENCE * fitted.offsets[key] if key else 0
+        tables = [_table_for(drivers, models) for models in sharing_a_table.values()]
+        work = partial(_score_tile, changeable, offsets, tables, past, scene.grid)
+        lists = TileLists(work, like, lasting=True)
+        found.update({number: (lists, at) for at, number in enumerate(offsets)})
+        advance(len(offsets))
+
     with stage("Mapping suitability", len(pairs)) as advance:
         for target in np.unique(pairs[:, 1]).tolist():
-            drivers, past = scene.drivers_toward(target), None
-            if history and fitted.past_growth:
-                past = history_toward(target, *history, fitted.past_growth, scene.grid)
-            sharing_a_table: dict[str, dict[int, TransitionModel | None]] = {}
-            for number in np.flatnonzero(pairs[:, 1] == target).tolist():
-                key = fitted.serving(codes[pairs[number, 0]], codes[target])
-                model = fitted.models[key] if key else None
-                sharing_a_table.setdefault(fingerprint(model and model.columns), {})[number] = model
-                surfaces.scores[number][...] = PERSISTENCE * fitted.offsets[key] if key else 0
-            for models in sharing_a_table.values():
-                _add_scores(surfaces, models, drivers, past, bounds, scene.grid)
-                advance(len(models))
-    return surfaces
+            map_toward(target)
+
+    def within(rows: slice) -> Surfaces:
+        scores = [lists.get(rows, at) for lists, at in map(found.__getitem__, range(len(pairs)))]
+        return replace(changeable.within(rows), scores=scores)
+
+    return surfaces_by_tile(within, pairs, like)
 
 
-def _add_scores(
-    surfaces: Surfaces,
-    models: dict[int, TransitionModel | None],
-    drivers: DriverStack,
+def _table_for(drivers: DriverStack, models: dict[int, TransitionModel | None]) -> _Table:
+    """`models` have the same columns."""
+    if not (first := next(iter(models.values()))):
+        return _Table(drivers.select([DISTANCE_TO_TARGET]), [], models)
+    scaling = [drivers.backend.asarray(v, "f4") for v in (first.columns.low, first.columns.factor)]
+    return _Table(select_columns(drivers, first.columns), scaling, models)
+
+
+def _score_tile(
+    changeable: AnySurfaces,
+    offsets: dict[int, float],
+    tables: list[_Table],
     past: Layer | None,
-    bounds: dict[int, dict[int, int]],
     grid: Grid,
-) -> None:
-    """`models` have the same columns, and are by their transitions' rows in `surfaces.pairs`.
-
-    `bounds` gives, by source class, how many of its cells lie above each strip.
-    """
-    backend, first = drivers.backend, next(iter(models.values()))
-    if first:
-        drivers = select_columns(drivers, first.columns)
-        scaling = [backend.asarray(v, "f4") for v in (first.columns.low, first.columns.factor)]
-    else:
-        drivers, scaling = drivers.select([DISTANCE_TO_TARGET]), []
+    tile: slice,
+) -> list[Array]:
+    """The scores of the transitions in `offsets`, which the `tables` share out."""
+    backend, width = tables[0].drivers.backend, grid.shape[1]
+    xp, shape, listed = backend.xp, (tile.stop - tile.start, width), changeable.within(tile).cells
+    sources = {number: int(changeable.pairs[number, 0]) for number in offsets}
+    scores = {n: xp.full(len(listed[sources[n]]), offset, "f4") for n, offset in offsets.items()}
     history = DriverStack(grid.shape, {"history": past}, backend=backend) if past else None
-    sources = surfaces.pairs[list(models), 0].tolist()
+    tops = [rows.start for rows in strips(shape, backend.window_cells(_STRIP_CELLS))] + [shape[0]]
+    edges = backend.asarray(np.array(tops) * width, np.uint32)
+    above = {
+        number: dict(zip(tops, to_host(listed[source].searchsorted(edges)).tolist(), strict=True))
+        for number, source in sources.items()
+    }
 
-    def score(rows: slice) -> None:
-        spans = [slice(bounds[n][rows.start], bounds[n][rows.stop]) for n in sources]
-        parts = [surfaces.cells[n][span] for n, span in zip(sources, spans, strict=True)]
-        cells = backend.xp.concatenate(parts).astype(np.int64)
-        if not len(cells):
+    def score(table: _Table, strip: slice) -> None:
+        spans = {n: slice(above[n][strip.start], above[n][strip.stop]) for n in table.models}
+        parts = [listed[sources[number]][span] for number, span in spans.items()]
+        within = xp.concatenate(parts).astype(np.int64) - strip.start * width
+        if not len(within):
             return
-        within = cells - rows.start * grid.shape[1]
-        X, done = drivers.table(rows, within, *scaling), 0
+        rows = slice(tile.start + strip.start, tile.start + strip.stop)
+        X, done = table.drivers.table(rows, within, *table.scaling), 0
         added = history.table(rows, within)[:, 0] if history else None
-        for (number, model), span, part in zip(models.items(), spans, parts, strict=True):
+        for (number, model), part in zip(table.models.items(), parts, strict=True):
             own, done = slice(done, done + len(part)), done + len(part)
             if len(part):
-                odds = _log_odds(model, backend, X[own], cells[own], grid)
-                surfaces.scores[number][span] += odds if added is None else odds + added[own]
+                odds = _log_odds(model, backend, X[own], within[own] + rows.start * width, grid)
+                scores[number][spans[number]] += odds if added is None else odds + added[own]
 
-    map_strips(backend, score, grid.shape, _STRIP_CELLS)
+    for table in tables:
+        map_strips(backend, partial(score, table), shape, _STRIP_CELLS)
+    return list(scores.values())
 
 
 def _log_odds(

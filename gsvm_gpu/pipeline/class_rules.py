@@ -1,18 +1,28 @@
 """Two rules that place every transition without drivers, for a forecast of all classes to beat."""
 
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from itertools import accumulate, zip_longest
 
 import numpy as np
 
-from gsvm_gpu.backends import Array, backend_of
+from gsvm_gpu.backends import Array, backend_of, to_host
+from gsvm_gpu.drivers.classes import number_classes
+from gsvm_gpu.grids.agreement import Among, agreed
 from gsvm_gpu.grids.checks import CellSize
 from gsvm_gpu.grids.layer import equals_code
+from gsvm_gpu.grids.ranks import cuts_passed, float_key
+from gsvm_gpu.grids.tile_lists import TileLists
+from gsvm_gpu.grids.tiles import by_rows, by_tiles, kept, kept_together, over_tiles
 from gsvm_gpu.pipeline.rules import nearness_to, past_growth_rate
 from gsvm_gpu.validation.class_scores import NEAREST_CLASS, PAST_CHANGE, Transitions
 
-_SAMPLED_CELLS = 1 << 14
+_SAMPLED_CELLS = 1 << 17
+
+type _Pair = tuple[int, int]
+type _Shortlist = Callable[[slice], tuple[Array, Array]]
+"""Gives some cells of a tile, counted from its first, and their ranks."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,69 +50,100 @@ def class_rules(
     where that class gained the largest share of the land nearby. The rarest transition chooses
     first. Ties fall by a draw keyed on seed and cell.
     """
-    xp = backend_of(scored).xp
-    index_type = np.int32 if scored.size < 2**31 else np.int64
-    cells = {
-        source: xp.flatnonzero(equals_code(start.codes, source) & scored).astype(index_type)
-        for source in {source for source, _ in demand}
-    }
+    if not demand:
+        return dict.fromkeys([NEAREST_CLASS, *[PAST_CHANGE] * bool(earlier)], start.codes)
+    turns: dict[int, list[_Pair]] = {}
+    for pair in sorted(demand, key=lambda pair: (demand[pair], pair)):
+        turns.setdefault(pair[0], []).append(pair)
+    numbers = {source: number for number, source in enumerate(turns, 1)}
+    sources = kept(number_classes(start.codes, numbers) * scored)
 
     def past_change(target: int) -> Array:
         assert earlier
         could_gain = start.valid & earlier.valid & ~earlier.holds(target)
-        if not (gained := could_gain & start.holds(target)).any():
-            return xp.zeros(scored.shape, np.float32)
+        could_gain, gained = kept_together([could_gain, could_gain & start.holds(target)])
+        if not gained.any():
+            return gained.astype(np.float32)
         return past_growth_rate(could_gain, gained, scored)
+
+    def place(rank_for: Callable[[int], Array]) -> Array:
+        """One ranking is held at a time. It leaves each transition a shortlist that is long enough
+        even if all the rarer ones choose from it."""
+        targets, shortlists = sorted({target for _, target in demand}), dict[_Pair, _Shortlist]()
+        for target in targets:
+            lengths = {
+                pair: (numbers[pair[0]], length)
+                for pairs in turns.values()
+                for pair, length in zip(pairs, accumulate(map(demand.get, pairs)), strict=True)
+                if pair[1] == target
+            }
+            found = _shortlists(kept(rank_for(target)), sources, dict(lengths.values()))
+            shortlists.update(zip(lengths, found, strict=True))
+        land = start.codes
+        land = land.astype(np.result_type(land.dtype, *map(np.min_scalar_type, targets)))
+        for turn in zip_longest(*turns.values()):
+            choices = {pair: (shortlists.pop(pair), demand[pair]) for pair in turn if pair}
+            choose = agreed(partial(_after_turn, land, choices, seed), land)
+            land = kept(*by_tiles(choose, land, land.dtype))
+        return land
 
     rankings = {NEAREST_CLASS: lambda target: nearness_to(start.holds(target), cell_size)}
     rankings |= {PAST_CHANGE: past_change} if earlier else {}
-    return {name: _place(start.codes, cells, demand, rank, seed) for name, rank in rankings.items()}
+    return {name: place(rank_for) for name, rank_for in rankings.items()}
 
 
-def _place(
-    start: Array,
-    cells: dict[int, Array],
-    demand: Transitions,
-    rank_for: Callable[[int], Array],
-    seed: int,
-) -> Array:
-    """One ranking is held at a time. It leaves each transition a shortlist that is long enough
-    even if all the rarer ones choose from it."""
-    xp, order = backend_of(start).xp, sorted(demand, key=lambda pair: (demand[pair], pair))
-    taken, lengths, shortlists = Counter[int](), {}, {}
-    for pair in order:
-        taken[pair[0]] += demand[pair]
-        lengths[pair] = taken[pair[0]]
-    targets = sorted({target for _, target in demand})
-    for target in targets:
-        ranking = rank_for(target).reshape(-1)
-        for pair in (pair for pair in order if pair[1] == target):
-            own = cells[pair[0]]
-            shortlists[pair] = _best(own, ranking.take(own), lengths[pair], seed)
-        del ranking
-    placed = start.astype(np.result_type(start.dtype, *map(np.min_scalar_type, targets)))
-    is_free = xp.ones(start.size, bool)
-    for pair in order:
-        listed, ranks = shortlists.pop(pair)
-        free = is_free[listed]
-        chosen, _ = _best(listed[free], ranks[free], demand[pair], seed)
-        placed.reshape(-1)[chosen], is_free[chosen] = pair[1], False
-    return placed
+def _shortlists(ranking: Array, sources: Array, lengths: dict[int, int]) -> list[_Shortlist]:
+    """For each number in `lengths`, at least so many of its cells in `sources`: the highest."""
+    backend, step = backend_of(ranking), ranking.size // _SAMPLED_CELLS | 1
+
+    def sample(rows: slice) -> list[np.ndarray]:
+        first = -rows.start * ranking.shape[1] % step
+        return [to_host(grid[rows].ravel()[first::step].copy()) for grid in (ranking, sources)]
+
+    def list_above(floors: Array, rows: slice) -> list[Array]:
+        ranks, own = ranking[rows], sources[rows]
+        is_high = by_rows(lambda part: ranks[part] >= floors.take(own[part]), own, bool)
+        cells = backend.xp.flatnonzero(is_high).astype(np.uint32)
+        source = own.take(cells)
+        lists = [cells[source == number] for number in lengths]
+        sizes = backend.asarray(np.array(list(map(len, lists))))
+        return [sizes, *(part for each in lists for part in (each, ranks.take(each)))]
+
+    ranks, own = map(np.concatenate, zip(*over_tiles(sample, ranking), strict=True))
+    floors = np.full(np.iinfo(sources.dtype).max + 1, np.nan, np.float32)
+    for number, length in lengths.items():
+        sampled, place = np.sort(ranks[own == number]), 3 * length // (2 * step) + 32
+        floors[number] = sampled[-place] if place < len(sampled) else -np.inf
+    while True:
+        lists = TileLists(partial(list_above, backend.asarray(floors.copy())), sources)
+        sizes = sum(over_tiles(lambda rows, lists=lists: to_host(lists.get(rows, 0)), sources))
+        numbers = np.array(list(lengths))[sizes < np.array(list(lengths.values()))]
+        if np.isneginf(floors[numbers]).all():
+            return [partial(_listed, lists, 1 + 2 * at) for at in range(len(lengths))]
+        floors[numbers] = -np.inf
 
 
-def _best(cells: Array, ranks: Array, count: int, seed: int) -> tuple[Array, Array]:
-    """The `count` of the rising `cells` that rank highest, and their ranks."""
-    backend, xp = backend_of(cells), backend_of(cells).xp
-    if count >= cells.size:
-        return cells, ranks
-    if (step := cells.size // _SAMPLED_CELLS) > 4:  # A sample rules most cells out at less cost.
-        sample = xp.sort(ranks[::step])
-        likely = xp.flatnonzero(ranks >= sample[-min(sample.size, 2 * count // step + 32)])
-        if likely.size >= count:
-            cells, ranks = cells[likely], ranks[likely]
-    cutoff = xp.partition(ranks, ranks.size - count)[-count]
-    chosen, tied = ranks > cutoff, xp.flatnonzero(ranks == cutoff)
-    draws = backend.measures.tie_draws(cells[tied].astype(np.int64), seed)
-    short = count - int(xp.count_nonzero(chosen))
-    chosen[tied[xp.argpartition(draws, short - 1)[:short]]] = True
-    return cells[chosen], ranks[chosen]
+def _listed(lists: TileLists, first: int, rows: slice) -> tuple[Array, Array]:
+    return lists.get(rows, first), lists.get(rows, first + 1)
+
+
+def _after_turn(
+    land: Array, choices: dict[_Pair, tuple[_Shortlist, int]], seed: int, rows: slice, among: Among
+) -> list[Array]:
+    """A tile of `land`, once each of some transitions from different classes has had its cells."""
+    backend, own, first_cell = backend_of(land), land[rows].copy(), rows.start * land.shape[1]
+    xp, free = backend.xp, []
+    for (source, _), (shortlist, _) in choices.items():
+        cells, ranks = shortlist(rows)
+        is_free = equals_code(own.take(cells), source)
+        free.append((cells[is_free], ranks[is_free], xp.full(int(is_free.sum()), len(free), "u2")))
+    cells, ranks, choice = map(xp.concatenate, zip(*free, strict=True))
+    keys = (
+        lambda items: float_key(-ranks[items]),
+        lambda items: backend.measures.tie_draws(cells[items].astype(np.int64) + first_cell, seed),
+    )
+    cuts = np.array([[count] for _, count in choices.values()])
+    is_chosen = cuts_passed(xp.arange(len(cells)), choice, cuts, keys, among) == 0
+    targets = backend.asarray(np.array([target for _, target in choices]), own.dtype)
+    own.reshape(-1)[cells[is_chosen]] = targets[choice[is_chosen]]
+    return [own]

@@ -1,6 +1,7 @@
 """What the models of all transitions see of a region at one date."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -10,9 +11,11 @@ from gsvm_gpu.drivers.distance import distance_to
 from gsvm_gpu.drivers.history import GrowthRate
 from gsvm_gpu.drivers.stack import DriverStack
 from gsvm_gpu.grids.grid import Grid
-from gsvm_gpu.grids.layer import ArrayLayer, Layer, Mapped, map_strips, strips
+from gsvm_gpu.grids.layer import ArrayLayer, Layer, Mapped, strips
+from gsvm_gpu.grids.tiles import blank, by_rows, kept, kept_together, over_tiles
 from gsvm_gpu.grids.transitions import NO_CLASS, ClassMap
 from gsvm_gpu.pipeline.region import Region, previous_state
+from gsvm_gpu.pipeline.scene import _log_of_one_more, _root
 from gsvm_gpu.pipeline.settings import DISTANCE_TO_URBAN
 from gsvm_gpu.pipeline.store import Store
 
@@ -42,14 +45,18 @@ class ClassScene:
 
     def drivers_toward(self, target: int) -> DriverStack:
         """All the drivers of a transition to the class with this number."""
-        xp, size = self.backend.xp, self.grid.relative_cell_size
-        cells = self.land.index == target
-        distance = distance_to(cells, size)
-        xp.minimum(distance, np.float32(sum(self.grid.shape)), out=distance)  # It may be absent.
-        layers: dict[str, Layer] = {DISTANCE_TO_TARGET: Mapped(xp.log1p, ArrayLayer(distance))}
+        cells, size = kept(self.land.index == target), self.grid.relative_cell_size
+        distance = ArrayLayer(distance_to(cells, size))
+        near = partial(_log_of_distance, farthest=sum(self.grid.shape))
+        layers: dict[str, Layer] = {DISTANCE_TO_TARGET: Mapped(near, distance)}
         for sigma in _TARGET_SIGMAS if self.densities else ():
-            layers[f"new_class_within_{sigma}"] = Mapped(xp.sqrt, DensityLayer(cells, sigma, size))
+            layers[f"new_class_within_{sigma}"] = Mapped(_root, DensityLayer(cells, sigma, size))
         return self.drivers.with_layers(layers)
+
+
+def _log_of_distance(distance: Array, farthest: int) -> Array:
+    """The class may be absent."""
+    return _log_of_one_more(backend_of(distance).xp.minimum(distance, np.float32(farthest)))
 
 
 def class_scene(
@@ -67,39 +74,44 @@ def previous_classes(region: Region, year: int) -> ClassMap | None:
 
 def class_sizes(land: ClassMap) -> np.ndarray:
     """The cells of each class, by its number."""
-    backend = backend_of(land.index)
-    counts = backend.xp.zeros(NO_CLASS + 1, np.int64)
-    for rows in strips(land.index.shape, backend.window_cells(1 << 18)):
-        backend.measures.add_counts(counts, land.index[rows].astype(np.uint32).ravel())
-    return to_host(counts)[: len(land.codes)]
+    backend, index = backend_of(land.index), land.index
+
+    def count(rows: slice) -> np.ndarray:
+        counts, tile = backend.xp.zeros(NO_CLASS + 1, np.int64), index[rows]
+        for part in strips(tile.shape, backend.window_cells(1 << 18)):
+            backend.measures.add_counts(counts, tile[part].astype(np.uint32).ravel())
+        return to_host(counts)
+
+    return sum(over_tiles(count, index))[: len(land.codes)]  # type: ignore[index]
 
 
 def _shared_drivers(
     drivers: DriverStack, land: ClassMap, grid: Grid, densities: bool
 ) -> DriverStack:
-    xp, added = drivers.backend.xp, dict[str, Layer]()
+    added = dict[str, Layer]()
     if DISTANCE_TO_URBAN in drivers.layers:
-        added[DISTANCE_TO_URBAN] = Mapped(xp.log1p, drivers.layers[DISTANCE_TO_URBAN])
+        added[DISTANCE_TO_URBAN] = Mapped(_log_of_one_more, drivers.layers[DISTANCE_TO_URBAN])
     present = np.flatnonzero(class_sizes(land)).tolist()
     for sigma in _OWN_SIGMAS if densities else ():
-        own = xp.zeros(grid.shape, np.uint8)
+        own = blank(grid.shape, drivers.backend, land.index)
         for number in present:
-            _write_own_share(own, land.index == number, sigma, grid)
+            own = _with_own_share(own, land.index == number, sigma, grid)
         added[f"own_class_within_{sigma}"] = ArrayLayer(own)
     return drivers.with_layers(added)
 
 
-def _write_own_share(own: Array, cells: Array, sigma: float, grid: Grid) -> None:
-    """On the `cells` of one class, the root of that class's density, in 255ths."""
+def _with_own_share(shares: Array, cells: Array, sigma: float, grid: Grid) -> Array:
+    """`shares`, with the root of one class's density, in 255ths, on that class's `cells`."""
     layer = DensityLayer(cells, sigma, grid.relative_cell_size)
-    xp = layer.backend.xp
 
-    def fill(rows: slice) -> None:
-        if len(inside := xp.flatnonzero(cells[rows])):
-            share = xp.sqrt(layer.read(rows).take(inside)) * np.float32(255)
-            own[rows].reshape(-1)[inside] = share.astype(np.uint8)
+    def fill(rows: slice) -> Array:
+        own = shares[rows].astype(np.uint8)
+        if len(inside := layer.backend.xp.flatnonzero(cells[rows])):
+            share = _root(layer.take(rows, inside)) * np.float32(255)
+            own.reshape(-1)[inside] = share.astype(np.uint8)
+        return own
 
-    map_strips(layer.backend, fill, grid.shape)
+    return kept(by_rows(fill, cells, np.uint8))
 
 
 def history_toward(
@@ -111,7 +123,7 @@ def history_toward(
     map, and more for a cell that has just changed itself: real maps flicker.
     """
     could_gain = (before.index != target) & (before.index != NO_CLASS) & (now.index != NO_CLASS)
-    gained = could_gain & (now.index == target)
+    could_gain, gained = kept_together([could_gain, could_gain & (now.index == target)])
     size = grid.relative_cell_size
     rate = GrowthRate(could_gain, gained, _RATE_WEIGHTS, prior=_RATE_PRIOR, cell_size=size)
 

@@ -3,22 +3,26 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from gsvm_gpu.backends import Array, Backend
+from gsvm_gpu.backends import Array
 from gsvm_gpu.backends.cluster import Shared
 from gsvm_gpu.drivers.stack import DriverStack
 from gsvm_gpu.grids.demand import Demand
-from gsvm_gpu.grids.transitions import NO_CLASS, ClassMap, Steering, Surfaces
+from gsvm_gpu.grids.tiles import is_tiled, kept
+from gsvm_gpu.grids.transitions import NO_CLASS, AnySurfaces, ClassMap, Steering
 from gsvm_gpu.growth.competition import ClassAutomaton
 from gsvm_gpu.growth.deadlines import EarlyCounts
 from gsvm_gpu.growth.ensemble import Ensemble, Reference, Watcher
 from gsvm_gpu.growth.moore import MooreRule
-from gsvm_gpu.pipeline.accounts import Grouping, RunRanges
-from gsvm_gpu.pipeline.class_forecast import ClassForecast, in_classes
+from gsvm_gpu.growth.tiled_competition import automaton_for, reworked
+from gsvm_gpu.pipeline.accounts import RunRanges
+from gsvm_gpu.pipeline.class_forecast import ClassForecast, counted_transitions, in_classes
 from gsvm_gpu.pipeline.class_model import ClassModels, map_transitions
 from gsvm_gpu.pipeline.class_scene import class_scene, previous_classes
+from gsvm_gpu.pipeline.class_surfaces import best_chance, carried_over, changeable_cells, steer
 from gsvm_gpu.pipeline.moore import RUNS_FOR_SHAPES
 from gsvm_gpu.pipeline.region import Region
 from gsvm_gpu.progress import stage
@@ -76,7 +80,7 @@ class ClassSimulation:
         before = previous_classes(region, year) if fitted.past_growth else None
         self._history = (before, start) if before else None
         self._roads = region.roads(year)
-        mapped, surfaces = self._surfaces_of(start, region.drivers(year)), list[Surfaces]()
+        mapped, surfaces = self._surfaces_of(start, region.drivers(year)), list[AnySurfaces]()
         self._suitability = self._urban_suitability(mapped) if region.urban_codes else None
         self._late_stages: dict[int, int] = {}
         land = seen = start
@@ -94,7 +98,7 @@ class ClassSimulation:
             if last != stages[-1][1]:
                 seen = land if last in updates else replace(seen, year=last)
                 mapped = self._later_surfaces(seen, mapped)
-        self.inputs = [store.call(Shared, _make_automaton, start.index, surfaces, self.zones)]
+        self.inputs = [store.call(Shared, automaton_for, start.index, surfaces, self.zones)]
 
     @property
     def automaton(self) -> ClassAutomaton:
@@ -104,16 +108,19 @@ class ClassSimulation:
         """Make all the runs in this process, show them to `ranges`, and conclude."""
         settings = self.region.settings
         simulator = replace(self.simulator, keep=max(settings.saved_runs, RUNS_FOR_SHAPES))
-        watch = ranges.watcher(self._labels_of_options) if ranges else None
+        watch = self._watcher(ranges) if ranges else None
         runs = range(settings.runs)
         early = EarlyCounts(self.region.backend, self.automaton.size, self._late_stages, watch)
         return self.conclude(simulator.simulate(self.automaton, (), runs, None, early.watch), early)
 
-    def _labels_of_options(self, grouping: Grouping) -> Array:
-        """Only urban growth counts, or with no urban class every change."""
-        before, after = np.isin(self.start.codes, self.region.urban_codes)[self.automaton.pairs.T]
-        is_counted = (after & ~before) | (not self.region.urban_codes)
-        return self.automaton.labels(grouping.labels, len(grouping.names), is_counted)
+    def _watcher(self, ranges: RunRanges) -> Watcher:
+        """Runs list options. So either the labels or, with tiles, the runs are translated."""
+        automaton: Any = self.automaton
+        is_counted = counted_transitions(automaton.pairs, self.start.codes, self.region.urban_codes)
+        if not is_tiled(self.start.index):
+            return ranges.watcher(lambda by: automaton.labels(by.labels, len(by.names), is_counted))
+        watch = ranges.watcher()
+        return lambda growth: watch(automaton.cells_changed(growth, is_counted))
 
     def conclude(self, ensemble: Ensemble, early: EarlyCounts | None = None) -> ClassForecast:
         """The forecast that these runs agree on. A run with no randomness settles close calls."""
@@ -136,50 +143,39 @@ class ClassSimulation:
             self._roads,
         )
 
-    def _surfaces_of(self, land: ClassMap, drivers: DriverStack) -> Surfaces:
+    def _surfaces_of(self, land: ClassMap, drivers: DriverStack) -> AnySurfaces:
         region, fitted = self.region, self.fitted
         scene = class_scene(region, land, drivers, densities=fitted.densities)
         unruled = replace(fitted, rule=MooreRule())  # So that all rules share the surfaces.
-        inputs = self._history, self.demand.pairs, self._cells
-        surfaces = region.store.call(map_transitions, unruled, scene, *inputs)
+        surfaces = region.store.call(map_transitions, unruled, scene, self._history, self._cells)
         steering = region.steering
         return (
             region.store.call(steer, surfaces, steering, region.backend) if steering else surfaces
         )
 
-    def _pilot(self, land: ClassMap, surfaces: Surfaces, years: tuple[int, int]) -> ClassMap:
+    def _pilot(self, land: ClassMap, surfaces: AnySurfaces, years: tuple[int, int]) -> ClassMap:
         """The land at the end of a stage, as a few runs from `land` agree on it."""
         backend, changed = self.region.backend, land.index != self.start.index
         spent = Steering(np.ones((NO_CLASS, NO_CLASS), bool), changed)
-        automaton = _make_automaton(
+        automaton = automaton_for(
             land.index, [steer(surfaces, [spent], backend)], self.zones, backend
         )
         quotas = self.simulator.quotas[years[0] - self.start.year : years[1] - self.start.year]
         runs = automaton.simulate(
             quotas, self.simulator.rule, runs=_PILOT_RUNS, seed=self.simulator.seed
         )
-        return ClassMap(years[1], automaton.land(automaton.forecast(runs, quotas)), land.codes)
+        index = kept(automaton.land(automaton.forecast(runs, quotas)))
+        return ClassMap(years[1], index, land.codes)
 
-    def _later_surfaces(self, land: ClassMap, last: Surfaces) -> Surfaces:
-        region, xp = self.region, self.region.backend.xp
-        urban = in_classes(land, region.urban_codes)
-        surfaces = self._surfaces_of(land, region.drivers(land.year, urban, self._roads))
-        # A run may not yet have changed what the pilot has, and keeps its old values there.
-        changed = {n: land.index.reshape(-1)[cells] != n for n, cells in self._cells.items()}
-        both = zip(surfaces.pairs[:, 0], last.scores, surfaces.scores, strict=True)
-        return replace(surfaces, scores=[xp.where(changed[n], old, new) for n, old, new in both])
+    def _later_surfaces(self, land: ClassMap, last: AnySurfaces) -> AnySurfaces:
+        urban = in_classes(land, self.region.urban_codes)
+        surfaces = self._surfaces_of(land, self.region.drivers(land.year, urban, self._roads))
+        return carried_over(last, surfaces, land.index)
 
-    def _urban_suitability(self, surfaces: Surfaces) -> Array:
+    def _urban_suitability(self, surfaces: AnySurfaces) -> Array:
         """The chance of the likeliest urban class on other land; with none, of any change."""
-        backend, start = self.region.backend, self.start
-        is_urban = np.isin(start.codes, self.region.urban_codes)
-        best = backend.xp.zeros(start.index.size, np.float32)
-        for (source, target), scores in zip(surfaces.pairs, surfaces.scores, strict=True):
-            if (is_urban[target] and not is_urban[source]) or not self.region.urban_codes:
-                cells, chance = surfaces.cells[source], backend.scipy("special").expit(scores)
-                best[cells] = backend.xp.maximum(best[cells], chance)
-        developable = self.region.state(start.year).developable
-        return backend.xp.where(developable, best.reshape(developable.shape), np.float32(np.nan))
+        is_counted = counted_transitions(surfaces.pairs, self.start.codes, self.region.urban_codes)
+        return best_chance(surfaces, is_counted, self.region.state(self.start.year).developable)
 
 
 def _with_casting_vote(ensemble: Ensemble, run: Ensemble) -> Ensemble:
@@ -187,53 +183,16 @@ def _with_casting_vote(ensemble: Ensemble, run: Ensemble) -> Ensemble:
 
     It votes only for changes that some other run made.
     """
-    if not len(ensemble.cells):
-        return ensemble
-    xp, weight = ensemble.backend.xp, math.isqrt(ensemble.runs)
-    at = xp.minimum(xp.searchsorted(ensemble.cells, run.cells), len(ensemble.cells) - 1)
-    shared = xp.flatnonzero(ensemble.cells[at] == run.cells)
-    counts, step_sum = ensemble.counts.copy(), ensemble.step_sum.copy()
-    counts[at[shared]] += np.uint32(weight)
-    step_sum[at[shared]] += run.step_sum[shared] * np.uint32(weight)
-    return replace(ensemble, runs=ensemble.runs + weight, counts=counts, step_sum=step_sum)
+    weight = math.isqrt(ensemble.runs)
 
+    def within(rows: slice) -> Ensemble:
+        own, casting = ensemble.within(rows), run.within(rows)
+        xp, counts, step_sum = own.backend.xp, own.counts.copy(), own.step_sum.copy()
+        if len(own.cells):
+            at = xp.minimum(xp.searchsorted(own.cells, casting.cells), len(own.cells) - 1)
+            shared = xp.flatnonzero(own.cells[at] == casting.cells)
+            counts[at[shared]] += np.uint32(weight)
+            step_sum[at[shared]] += casting.step_sum[shared] * np.uint32(weight)
+        return replace(own, runs=own.runs + weight, counts=counts, step_sum=step_sum)
 
-def changeable_cells(
-    start: ClassMap,
-    pairs: np.ndarray,
-    excluded: Array | None,
-    within: Array | None,
-    backend: Backend,
-) -> dict[int, Array]:
-    """`Surfaces.cells`: those of each source class that are not `excluded` and lie `within`."""
-    index = start.index.copy()
-    for closed in excluded, None if within is None else ~within:
-        if closed is not None:
-            backend.xp.copyto(index, np.uint8(NO_CLASS), where=closed)
-    return {
-        source: backend.xp.flatnonzero(index == source).astype(np.uint32)
-        for source in np.unique(pairs[:, 0]).tolist()
-    }
-
-
-def steer(surfaces: Surfaces, steering: Sequence[Steering], backend: Backend) -> Surfaces:
-    """The surfaces under these exclusions and incentives."""
-    xp, scores = backend.xp, list(surfaces.scores)
-    sources, targets = surfaces.pairs.T
-    for each in steering:
-        applies = each.applies[sources, targets]
-        for source in np.unique(sources[applies]).tolist():
-            values = each.grid.reshape(-1)[surfaces.cells[source]]
-            factors = (~values).astype(np.float32) if values.dtype == bool else values
-            if (factors != 1).any():
-                with np.errstate(divide="ignore"):
-                    added = xp.log(factors)
-                for number in np.flatnonzero(applies & (sources == source)):
-                    scores[number] = scores[number] + added
-    return replace(surfaces, scores=scores)
-
-
-def _make_automaton(
-    start: Array, surfaces: Sequence[Surfaces], zones: Array | None, backend: Backend
-) -> ClassAutomaton:
-    return ClassAutomaton(start, surfaces, zones=zones, device=backend.name)
+    return reworked(ensemble, within, ensemble.runs + weight)

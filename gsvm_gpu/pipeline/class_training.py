@@ -9,14 +9,15 @@ import numpy as np
 
 from gsvm_gpu.backends import Array, Backend, to_host
 from gsvm_gpu.errors import InputError
-from gsvm_gpu.grids.land import Change
-from gsvm_gpu.grids.transitions import NO_CLASS, ClassMap
+from gsvm_gpu.grids.patches import Patches
+from gsvm_gpu.grids.tiles import kept
+from gsvm_gpu.grids.transitions import NO_CLASS, ClassMap, without
 from gsvm_gpu.growth.moore import MooreRule
 from gsvm_gpu.pipeline.class_model import MIN_OWN_CELLS, ClassModels, Transition
 from gsvm_gpu.pipeline.class_scene import ClassScene
 from gsvm_gpu.pipeline.estimators import LOGISTIC
 from gsvm_gpu.pipeline.model import TransitionModel
-from gsvm_gpu.pipeline.samples import Columns, Samples, growth_patches
+from gsvm_gpu.pipeline.samples import Columns, Samples
 from gsvm_gpu.pipeline.scene import driver_of_each_column
 from gsvm_gpu.pipeline.settings.model import ModelSettings
 from gsvm_gpu.pipeline.training import TrainingSet, first_rule, fit_model
@@ -106,8 +107,8 @@ def _fit_batch(
     models = {}
     for (key, each), part in zip(data.sets.items(), parts, strict=True):
         count = len(each.samples.grew)
-        kept = each.samples[np.arange(0, count, math.ceil(count / _KEPT_SAMPLES))]
-        traits = each.columns, kept, False, 0.0, _NO_RULE, seed
+        few = each.samples[np.arange(0, count, math.ceil(count / _KEPT_SAMPLES))]
+        traits = each.columns, few, False, 0.0, _NO_RULE, seed
         models[key] = TransitionModel(_BATCHED_KIND, {LOGISTIC: part}, None, *traits)
     return models
 
@@ -137,21 +138,21 @@ def _draw_samples(
     spacing: float,
     seed: int,
 ) -> ClassSamples:
-    backend, grid, codes = scene.backend, scene.grid, scene.land.codes
-    before = backend.xp.where(end.index == NO_CLASS, np.uint8(NO_CLASS), scene.land.index)
-    changed = (before != NO_CLASS) & (before != end.index)
-    changed_cells, patches, patch_count = growth_patches(Change(changed, changed))
-    if not len(changed_cells):
+    grid, codes, before = (
+        scene.grid,
+        scene.land.codes,
+        without(scene.land.index, end.index == NO_CLASS),
+    )
+    patches = Patches((before != NO_CLASS) & (before != end.index))
+    if not patches.count:
         raise InputError(
             f"No cell changes its class from {scene.land.year} to {end.year}, and a model needs "
             "change to learn from. Check each map's file and year, and calibrate.period."
         )
-    before.reshape(-1)[scene.drivers.gaps] = NO_CLASS
-    found = ClassSamples({}, {}, len(changed_cells) / patch_count)
+    before = kept(without(before, scene.drivers.gap_mask))
+    found = ClassSamples({}, {}, patches.cells / patches.count)
 
-    def draw_toward(target: int) -> None:
-        if not (drawn := dict(sampler.draw_toward(target, allowed[:, target]))):
-            return
+    def add_sets(target: int, drawn: dict[int | None, _Drawn]) -> None:
         drivers = scene.drivers_toward(target)
         both = [part for each in drawn.values() for part in (each.changed, each.stayed)]
         distinct = np.unique(np.concatenate(both))
@@ -160,9 +161,9 @@ def _draw_samples(
         columns = Columns(drivers.names, driver_of_each_column(drivers), *scaling)
         for source, each in drawn.items():
             key = Transition(None if source is None else codes[source], codes[target])
-            places = backend.xp.searchsorted(changed_cells, backend.asarray(each.changed))
+            own = patch_numbers[np.searchsorted(changed, each.changed)]
             cells = np.concatenate([each.changed, each.stayed])
-            patch = np.r_[1 + to_host(patches[places]), -1 - np.arange(len(each.stayed))]
+            patch = np.r_[1 + own, -1 - np.arange(len(each.stayed))]
             table = values[np.searchsorted(distinct, cells)]
             samples = Samples(cells, table, patch > 0, grid.coordinates(cells), patch)
             found.sets[key] = TrainingSet(columns, samples, found.patch_area)
@@ -170,8 +171,13 @@ def _draw_samples(
 
     with stage("Drawing samples", len(allowed)) as advance:
         sampler = _Sampler(scene, before, end.index, wanted, spacing, seed)
-        for target in range(len(allowed)):
-            draw_toward(target)
+        toward = [dict(sampler.draw_toward(*each)) for each in enumerate(allowed.T)]
+        parts = [each.changed for drawn in toward for each in drawn.values()]
+        changed = np.unique(np.concatenate([np.empty(0, np.int64), *parts]))
+        patch_numbers = patches.at(changed)
+        for target, drawn in enumerate(toward):
+            if drawn:
+                add_sets(target, drawn)
             advance(1)
     return found
 

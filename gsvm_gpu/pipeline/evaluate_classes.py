@@ -6,15 +6,16 @@ The grids lie on one device, where all the work is done. Only tables of counts c
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from gsvm_gpu.backends import Array, backend_of
+from gsvm_gpu.backends import Array
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.grids.checks import CellSize
 from gsvm_gpu.grids.land import LandState
+from gsvm_gpu.grids.tiles import kept
 from gsvm_gpu.pipeline.class_rules import CodeMap, class_rules
 from gsvm_gpu.pipeline.region import Region, previous_state
 from gsvm_gpu.progress import stage
 from gsvm_gpu.validation.agreement import Table, cross_table
-from gsvm_gpu.validation.blocks import block_side_for
+from gsvm_gpu.validation.blocks import block_side_for, block_tables
 from gsvm_gpu.validation.bootstrap import BlockBootstrap
 from gsvm_gpu.validation.class_scores import LandScores, class_map_scores, transitions_in
 from gsvm_gpu.validation.scores import NO_CHANGE
@@ -69,15 +70,15 @@ def evaluate_classes(
     dict of LandScores, by the candidates' names
     """
     seen, start, end = observation, observation.start.codes, observation.end.codes
-    scored = seen.start.valid & seen.end.valid
-    backend, side, changed = backend_of(scored), block_side_for(scored), start != end
+    scored = kept(seen.start.valid & seen.end.valid)
+    side, changed = block_side_for(scored), kept(start != end)
     tables, blocks = dict[str, Table](), dict[str, Array]()
 
     def count(name: str, land: Array) -> None:
         tables[name] = cross_table(start=start, observed=end, simulated=land, where=scored)
         # In the form of one transition: a hit, or any other cell that either map changes.
         either, hit = changed | (land != start), changed & (land == end)
-        blocks[name] = backend.measures.block_tables(~scored, either, hit, scored, side)[:, 0]
+        blocks[name] = block_tables(~scored, either, [hit], scored, side)[0][:, 0]
 
     for name, land in candidates.items():
         count(name, land)

@@ -11,32 +11,40 @@ import numpy as np
 from gsvm_gpu.backends.cpu import simd
 from gsvm_gpu.backends.cpu.compiling import compiled, inlined
 from gsvm_gpu.backends.cpu.device import free_bytes
-from gsvm_gpu.backends.cpu.exchanges import Market, Wholes, settle
+from gsvm_gpu.backends.cpu.exchanges import Wholes
+from gsvm_gpu.backends.cpu.exchanges import settle as settle
 from gsvm_gpu.backends.cpu.simd import LANES, item
 from gsvm_gpu.backends.cpu.surveys import (
     Levels,
+    Marks,
     Words,
     Workspace,
     borrowing,
     draw_luck,
     find_peaks,
     new_batch,
+    score_places,
     survey,
 )
 from gsvm_gpu.backends.cpu.threads import map_threads, thread_count
 from gsvm_gpu.backends.protocol.competition import (
+    CONTESTED,
     FIRST_QUOTA,
     FIRST_TRANSITION,
     FORBIDDEN,
     LEVELS_PER_UNIT,
+    PLACE,
     PRICE_LIMIT,
     SOURCE_PLANE,
     START,
     STOP,
     TIE_BITS,
     TILE,
+    TRANSITION,
     TRANSITIONS,
+    WINDOW,
     CompetitionWorld,
+    Market,
 )
 from gsvm_gpu.backends.protocol.moore import Growth
 
@@ -66,6 +74,19 @@ def _workspace(world: CompetitionWorld, quotas: Wholes, peaks: Levels) -> Worksp
     )
 
 
+def _peaks(world: CompetitionWorld, quotas: int) -> Levels:
+    zones, vectors = quotas // len(world.first_option), world.levels.shape[1] // LANES + quotas
+    peaks = np.full((len(world.levels), vectors + LANES), FORBIDDEN, np.int16)
+    map_threads(lambda at: find_peaks(world, at, zones, peaks[at]), set(world.stage_of_step))
+    return peaks
+
+
+def _draw(world: CompetitionWorld, work: Workspace, key: Words) -> None:
+    if not np.array_equal(work.luck_key, key):
+        work.luck_key[:] = key
+        draw_luck(world, key, work.places, work.luck)
+
+
 def allocate(world: CompetitionWorld, quotas: Wholes, keys: Words) -> Growth:
     runs, most = len(keys), min(int(quotas.sum()), len(world.cells))
     growth = Growth(np.empty((runs, most), np.uint32), np.zeros((runs, len(quotas)), np.int64))
@@ -74,10 +95,7 @@ def allocate(world: CompetitionWorld, quotas: Wholes, keys: Words) -> Growth:
     spare: SimpleQueue[Workspace] = SimpleQueue()
     run_bytes = world.planes.nbytes + 12 * len(world.cells)
     workers = min(runs, thread_count(), max(1, free_bytes() // 2 // run_bytes))
-    stages, zones = world.stage_of_step, quotas.shape[1] // len(world.first_option)
-    vectors = world.levels.shape[1] // LANES + quotas.shape[1] + LANES
-    peaks = np.full((len(world.levels), vectors), FORBIDDEN, np.int16)
-    map_threads(lambda stage: find_peaks(world, stage, zones, peaks[stage]), set(stages))
+    stages, peaks = world.stage_of_step, _peaks(world, quotas.shape[1])
     for _ in range(workers):
         spare.put(_workspace(world, quotas, peaks))
 
@@ -91,9 +109,7 @@ def allocate(world: CompetitionWorld, quotas: Wholes, keys: Words) -> Growth:
                 draws = keys[run, max(step - 1, 0) : step + 1, :, :2]
                 if not step or stages[step] != stages[step - 1] or (draws[0] != draws[1]).any():
                     work.peaks[:] = peaks[stages[step]]
-                if not np.array_equal(work.luck_key, key := keys[run, step, -1]):
-                    work.luck_key[:] = key
-                    draw_luck(world, key, work.places, work.luck)
+                _draw(world, work, keys[run, step, -1])
                 picks = growth.cells[run, placed:]
                 placed += _step(world, work, step, keys[run, step], owed, picks)
                 growth.ends[run, step] = placed
@@ -102,6 +118,68 @@ def allocate(world: CompetitionWorld, quotas: Wholes, keys: Words) -> Growth:
 
     map_threads(simulate, range(runs), workers)
     return growth
+
+
+class _Bidder:
+    def __init__(self, world: CompetitionWorld, source_planes: Wholes) -> None:
+        self._world, self._source_planes, transitions = world, source_planes, len(source_planes)
+        quotas = (world.groups[:, FIRST_QUOTA].max() // transitions + 1) * transitions
+        self._peaks = _peaks(world, quotas)
+        self._work = _workspace(world, np.zeros((1, quotas), np.int64), self._peaks)
+        self._market = Market(*np.zeros((5, world.groups[:, TRANSITIONS].max() + 1), np.int64))
+
+    def enter(self, keys: Words, changes: Words) -> None:
+        world, work, self._keys = self._world, self._work, keys
+        work.planes[:], work.is_free[:], work.peaks[:] = world.planes, 1, self._peaks[0]
+        _draw(world, work, keys[-1])
+        _replay(world, work, self._source_planes, changes)
+
+    def survey(self, lows: Wholes, highs: Wholes) -> tuple[Words, Marks]:
+        count = _survey_all(self._world, self._work, self._keys, self._market, lows, highs)
+        return self._work.places[:count], self._work.nodes[:count]
+
+    def scores(self, places: Words) -> Wholes:
+        scores = np.zeros((len(places), len(self._market.prices)), np.int64)
+        score_places(self._world, self._work, self._keys, self._market, places, scores)
+        return scores
+
+
+bidder = _Bidder
+
+
+@borrowing
+def _replay(
+    world: CompetitionWorld, work: Workspace, source_planes: Wholes, changes: Words
+) -> None:
+    for at in range(len(changes)):
+        window, transition = np.int64(changes[at, WINDOW]), changes[at, TRANSITION]
+        work.is_free[changes[at, PLACE]] = 0
+        _flip(world, work, window, world.target_plane[transition])
+        if source_planes[transition] >= 0:
+            _flip(world, work, window, source_planes[transition])
+
+
+@compiled
+def _survey_all(
+    world: CompetitionWorld,
+    work: Workspace,
+    keys: Words,
+    market: Market,
+    lows: Wholes,
+    highs: Wholes,
+) -> int:
+    batch, taken, step, stride = new_batch(world), np.int64(0), np.int64(0), np.int64(1)
+    for number in range(len(world.groups)):
+        group, is_idle = world.groups[number], True
+        for node in range(group[TRANSITIONS]):
+            market.lows[node] = lows[group[FIRST_QUOTA] + node]
+            market.highs[node] = highs[group[FIRST_QUOTA] + node]
+            is_idle &= market.lows[node] == PRICE_LIMIT
+        if not is_idle:
+            taken, count = survey(world, work, step, keys, group, market, batch, stride, taken)
+            for at in range(count):
+                work.nodes[work.contested[at]] = CONTESTED
+    return taken
 
 
 @inlined

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from gsvm_gpu.backends.cpu.compiling import compiled, inlined
 from gsvm_gpu.backends.cpu.simd import item
+from gsvm_gpu.backends.protocol.competition import Market
 
 Wholes = NDArray[np.int64]
 
@@ -20,18 +21,6 @@ NO_SCORE = -(2**61)
 _FAR = 2**62
 _MOST_LOSS = 2**60
 """A move that loses more than this is forbidden."""
-
-
-class Market(NamedTuple):
-    """Each has an entry for each node. Staying has the price 0, and a band of no width."""
-
-    prices: Wholes
-    lows: Wholes
-    highs: Wholes
-    excess: Wholes
-    """The cells that a node holds, less its quota."""
-    spilled: Wholes
-    """Excess written off at the top of the band; or, if negative, a lack at the bottom."""
 
 
 class _Moves(NamedTuple):

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from gsvm_gpu.backends.cpu import simd
 from gsvm_gpu.backends.cpu.compiling import compiled, inlined
-from gsvm_gpu.backends.cpu.exchanges import NO_SCORE, Market, Wholes
+from gsvm_gpu.backends.cpu.exchanges import NO_SCORE, Wholes
 from gsvm_gpu.backends.cpu.simd import LANES, item, load, where
 from gsvm_gpu.backends.protocol.competition import (
     FIRST_QUOTA,
@@ -24,6 +24,7 @@ from gsvm_gpu.backends.protocol.competition import (
     TRANSITIONS,
     WINDOW_BITS,
     CompetitionWorld,
+    Market,
 )
 from gsvm_gpu.backends.protocol.moore import NOISE_BITS
 
@@ -115,7 +116,7 @@ def draw_luck(
         down, along = np.int32((row + above) * per_side), np.int32((column + left) * per_side)
         parcels[at] = np.uint32(down) * columns + np.uint32(along)
     for at in range(len(cells)):
-        parcel = parcels[at] if world.parcel > 1 else cells[at]
+        parcel = parcels[at] if world.parcel > 1 else np.uint32(cells[at] + key[2] * columns)
         word = _mix(_mix(parcel ^ first, 0x7FEB352D), 0x846CA68B)
         luck[at] = _mix(word + second, 0x21F0AAAD) >> np.uint32(16)
 
@@ -290,6 +291,26 @@ def _score_in_full(
         net = scores[node] - item(market.prices, node)
         holder, best = node if net > best else holder, max(net, best)
     return holder
+
+
+@borrowing
+def score_places(
+    world: CompetitionWorld,
+    work: Workspace,
+    keys: Words,
+    market: Market,
+    places: Words,
+    scores: Wholes,
+) -> None:
+    """Fill in a row of `scores` for each of some rising places. A changed cell can only stay."""
+    number = 0
+    for at in range(len(places)):
+        while places[at] >= world.groups[number, STOP]:
+            number += 1
+        group, place = world.groups[number], np.int64(places[at])
+        _score_in_full(world, work, world.levels[0], keys, group, market, place, -1, scores[at])
+        for node in range(0 if work.is_free[place] else group[TRANSITIONS]):
+            scores[at, node] = NO_SCORE
 
 
 @compiled

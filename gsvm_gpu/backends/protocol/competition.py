@@ -32,6 +32,8 @@ PRICE_LIMIT = 2**59
 TILE = 4
 WINDOW_BITS = 0x1F1F1F1F1F
 GROUP_FIELDS = START, STOP, FIRST_TRANSITION, TRANSITIONS, FIRST_QUOTA, SOURCE_PLANE = range(6)
+CHANGE_FIELDS = WINDOW, PLACE, TRANSITION, STEP = range(4)
+CONTESTED = 254
 
 
 class CompetitionWorld(NamedTuple):
@@ -66,7 +68,44 @@ class CompetitionWorld(NamedTuple):
     """The side, in cells, of the squares that share a draw. At least 1."""
 
 
+class Market(NamedTuple):
+    """A group's nodes: its transitions, then staying, which has the price 0 and no band."""
+
+    prices: NDArray[np.int64]
+    lows: NDArray[np.int64]
+    highs: NDArray[np.int64]
+    excess: NDArray[np.int64]
+    """The cells that a node holds, less its quota."""
+    spilled: NDArray[np.int64]
+    """Excess written off at the top of the band; or, if negative, a lack at the bottom."""
+
+
+class Bidder(Protocol):
+    """A part of a region, in one step of one run at a time. Its prices are set elsewhere."""
+
+    def enter(self, keys: NDArray[np.uint32], changes: NDArray[np.uint32]) -> None:
+        """Take up a run. `keys` are the step's, and `changes` is (any, CHANGE_FIELDS).
+
+        A change next to the part has the place after the last.
+        """
+
+    def survey(self, lows: NDArray[np.int64], highs: NDArray[np.int64]) -> tuple[Array, Array]:
+        """The rising places of the cells that may change within these bands, which are by quota.
+
+        Each comes with the node that it must take, or with CONTESTED.
+        """
+
+    def scores(self, places: Array) -> Array:
+        """int64 (places, most nodes): each cell's scores. The `places` must rise."""
+
+
 class CompetitionPrimitives(Protocol):
+    def bidder(self, world: CompetitionWorld, source_planes: NDArray[np.int64]) -> Bidder:
+        """For a world of one stage. `source_planes` has each transition's SOURCE_PLANE."""
+
+    def settle(self, market: Market, scores: NDArray[np.int64], holders: NDArray[np.uint8]) -> None:
+        """On the host: change `holders` and prices until no node has an excess."""
+
     def allocate(
         self, world: CompetitionWorld, quotas: NDArray[np.int64], keys: NDArray[np.uint32]
     ) -> Growth:

@@ -1,5 +1,6 @@
 """A study's classes as counts of cells, and the Markov chain of its calibration period."""
 
+from collections import Counter
 from functools import cached_property
 from typing import Protocol
 
@@ -10,6 +11,7 @@ from gsvm_gpu.errors import InputError
 from gsvm_gpu.grids.land import Areas
 from gsvm_gpu.grids.layer import strips
 from gsvm_gpu.grids.markov import project, transition_probabilities
+from gsvm_gpu.grids.tiles import over_tiles
 from gsvm_gpu.grids.transitions import NO_CLASS, ClassMap, Steering
 from gsvm_gpu.io.study import Study
 from gsvm_gpu.io.study.simulate import SQUARE_METRES_IN
@@ -118,38 +120,47 @@ def _count_changes(
     before: ClassMap, after: ClassMap, zones: Areas | None, classes: int
 ) -> np.ndarray:
     backend, side = backend_of(before.index), classes + 1
-    xp = backend.xp
-    counts = xp.zeros((1 + len(zones.names if zones else ())) * side**2, np.int64)
-    for rows in strips(before.index.shape, backend.window_cells(1 << 17)):
-        keys = xp.minimum(before.index[rows], classes).astype(np.uint32) * np.uint32(side)
-        keys += xp.minimum(after.index[rows], classes)
-        if zones:
-            keys += zones.index[rows].astype(np.uint32) * np.uint32(side**2)
-        backend.measures.add_counts(counts, keys.ravel())
-    return to_host(counts).reshape(-1, side, side)[:, :classes, :classes]
+
+    def count(tile: slice) -> np.ndarray:
+        xp, first, second = backend.xp, before.index[tile], after.index[tile]
+        zone = zones.index[tile] if zones else None
+        counts = xp.zeros((1 + len(zones.names if zones else ())) * side**2, np.int64)
+        for rows in strips(first.shape, backend.window_cells(1 << 17)):
+            keys = xp.minimum(first[rows], classes).astype(np.uint32) * np.uint32(side)
+            keys += xp.minimum(second[rows], classes)
+            if zone is not None:
+                keys += zone[rows].astype(np.uint32) * np.uint32(side**2)
+            backend.measures.add_counts(counts, keys.ravel())
+        return to_host(counts).reshape(-1, side, side)[:, :classes, :classes]
+
+    return sum(over_tiles(count, before.index))  # type: ignore[return-value]
 
 
 def _count_groups(
     start: ClassMap, zones: Areas | None, steering: list[Steering]
 ) -> tuple[np.ndarray, ...]:
     """The zone, class and size of each group of like cells, and whether each grid closes it."""
-    xp, valid = backend_of(start.index).xp, start.index != NO_CLASS
-    keys = (
-        start.index.astype(np.uint32)
-        if not zones
-        else zones.index.astype(np.uint32) << 8 | start.index
-    )
-    keys, closed = keys[valid], list[np.ndarray]()
-    if len(steering) > 8:
-        keys = keys.astype(np.uint64)
     if len(steering) > 40:
         raise InputError(
             f"The exclusions and incentives name {len(steering)} different sets of transitions "
             "with from and to; with totals by class, the limit is 40. Merge some of them."
         )
-    for each in steering:
-        keys = keys << 1 | (each.grid if each.grid.dtype == bool else ~(each.grid > 0))[valid]
-    found, sizes = (to_host(each).astype(np.uint64) for each in xp.unique(keys, return_counts=True))
+
+    def count(rows: slice) -> dict[int, int]:
+        index = start.index[rows]
+        valid = index != NO_CLASS
+        keys = index[valid].astype(np.uint64 if len(steering) > 8 else np.uint32)
+        if zones:
+            keys |= zones.index[rows][valid].astype(keys.dtype) << 8
+        for grid in (each.grid[rows] for each in steering):
+            keys = keys << 1 | (grid if grid.dtype == bool else ~(grid > 0))[valid]
+        counted = backend_of(index).xp.unique(keys, return_counts=True)
+        return dict(zip(*(each.tolist() for each in counted), strict=True))
+
+    counts, closed = Counter[int](), list[np.ndarray]()
+    for own in over_tiles(count, start.index):
+        counts.update(own)
+    found, sizes = np.array(sorted(counts.items()), np.uint64).reshape(-1, 2).T
     for _ in steering:
         closed.insert(0, found % 2 == 1)
         found //= 2

@@ -1,15 +1,17 @@
 """The land maps of a study of all classes, under one numbering, and what may change on them."""
 
 from collections.abc import Collection, Sequence
+from itertools import chain
 
 import numpy as np
 
-from gsvm_gpu.backends import Backend, to_host
+from gsvm_gpu.backends import Backend
 from gsvm_gpu.drivers.classes import number_classes
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.grids.grid import Grid
 from gsvm_gpu.grids.layer import equals_code
-from gsvm_gpu.grids.transitions import MAX_LAND_CLASSES, NO_CLASS, ClassMap
+from gsvm_gpu.grids.tiles import kept, over_tiles
+from gsvm_gpu.grids.transitions import MAX_LAND_CLASSES, ClassMap, without
 from gsvm_gpu.io.study import Study
 from gsvm_gpu.io.study.transitions import Pairs, TransitionSettings
 from gsvm_gpu.io.tables import list_codes
@@ -26,17 +28,23 @@ def extend_codes(known: tuple[int, ...], land: LandMap) -> tuple[int, ...]:
         )
     if len(new) > 1:
         values, valid = land.classes.read(slice(None)), land.valid.read(slice(None))
-        new.sort(key=lambda code: int(to_host((equals_code(values, code) & valid).argmax())))
+
+        def in_order(rows: slice) -> list[int]:
+            own, has_data = values[rows], valid[rows]
+            marks = ((code, (equals_code(own, code) & has_data).ravel()) for code in new)
+            firsts = {code: int(cells.argmax()) for code, cells in marks if cells.any()}
+            return sorted(firsts, key=firsts.__getitem__)
+
+        return (*known, *dict.fromkeys(chain.from_iterable(over_tiles(in_order, values))))
     return (*known, *new)
 
 
 def class_map(
-    land: LandMap, year: int, codes: tuple[int, ...], _grid: Grid, backend: Backend
+    land: LandMap, year: int, codes: tuple[int, ...], _grid: Grid, _backend: Backend
 ) -> ClassMap:
     numbers = {code: codes.index(code) for code in land.counts}
     index = number_classes(land.classes.read(slice(None)), numbers)
-    backend.xp.copyto(index, np.uint8(NO_CLASS), where=~land.valid.read(slice(None)))
-    return ClassMap(year, index, codes)
+    return ClassMap(year, kept(without(index, ~land.valid.read(slice(None)))), codes)
 
 
 def between(

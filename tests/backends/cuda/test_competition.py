@@ -9,6 +9,7 @@ from gsvm_gpu.grids.land import Areas
 from gsvm_gpu.growth.competition import ClassAutomaton
 from gsvm_gpu.growth.moore import MooreRule
 from tests.class_worlds import random_world
+from tests.growth.test_tiled_competition import assert_tiles_agree
 
 PARCELS = MooreRule(alpha=2, strength=0.3, reach=0.5, parcel=3)
 TIES = MooreRule(alpha=0, strength=0, reach=1)
@@ -45,6 +46,10 @@ def assert_equal(cpu, cuda, world, rule, runs=2):
 )
 def test_runs_and_consensus_are_equal(cpu, cuda, options, rule):
     assert_equal(cpu, cuda, random_world(5, **options), rule)
+
+
+def test_tiles_bid_alike(cuda):
+    assert_tiles_agree(cuda, random_world(5, (21, 17), steps=2, zones=2), PARCELS, 187, runs=1)
 
 
 def test_ties_fall_alike(cpu, cuda):
