@@ -6,32 +6,34 @@ map come to the host.
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import product
 
 import numpy as np
 
 from gsvm_gpu.backends import Array, backend_of, to_host
-from gsvm_gpu.backends.cpu.threads import map_threads
-from gsvm_gpu.drivers.density import kernel_density
+from gsvm_gpu.drivers.density import DensityLayer
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.grids.checks import CellSize
 from gsvm_gpu.grids.land import count_cells
+from gsvm_gpu.grids.tiles import cellwise, kept, kept_together, over_strips
 from gsvm_gpu.pipeline.rules import EarlierPeriod, simple_rules
 from gsvm_gpu.validation._maps import has_nan
+from gsvm_gpu.validation._parts import map_chunks, map_parts, shares
 from gsvm_gpu.validation.agreement import agreement_from_counts, change_agreement_from_counts
-from gsvm_gpu.validation.blocks import block_side_for
+from gsvm_gpu.validation.blocks import block_side_for, block_tables
 from gsvm_gpu.validation.bootstrap import BlockBootstrap, Interval, Pair
-from gsvm_gpu.validation.calibration import calibration
-from gsvm_gpu.validation.density import correlation, density_change
+from gsvm_gpu.validation.calibration import Calibration, calibration_from_sums, reliability_sums
+from gsvm_gpu.validation.density import correlation_from_moments, density_change, moments
 from gsvm_gpu.validation.resolution import null_resolution, window_fits_of_each
-from gsvm_gpu.validation.roc import DelongTest, compare_rankings
+from gsvm_gpu.validation.roc import DelongTest, rank_cells
 from gsvm_gpu.validation.scores import FT_WINDOW, NO_CHANGE, DensityScores, Lead, MapScores, Scores
 from gsvm_gpu.validation.shapes import GrowthShapes, growth_shapes
 
 WINDOWS = (*range(1, FT_WINDOW + 1), 12, 14, 16, 20, 24, 28, 32, 40, 48, 56, 64)
 DENSITY_SIGMA = 8.0
 _COARSE_SIDE, _FIGURE_SIDE = 1000, 500
+_LEAST_STEP_BY_LINE = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,6 +80,7 @@ class Evaluation:
     leads: dict[Pair, Lead]
     rules: list[str]
     block_side: int
+    lost_cells: int
 
     @property
     def pairs(self) -> list[tuple[Pair, DelongTest, Interval, Interval]]:
@@ -92,28 +95,28 @@ class Evaluation:
     def density(self) -> DensityScores:
         """The density of observed growth against each candidate's suitability."""
         surfaces = {name: each.suitability for name, each in self.candidates.items()}
-        return _score_density(self.observation, surfaces)[0]
+        return _score_surfaces(self.observation, surfaces)[0]
 
     def scores(self, name: str) -> Scores:
         """Every measure of one candidate."""
         seen, candidate = self.observation, self.candidates[name]
         chances = candidate.probability
-        chances = without_gaps(chances() if callable(chances) else chances, seen.open_cells)
-        surfaces = {"suitability": candidate.suitability, "probability": chances}
-        density, change, step = _score_density(seen, surfaces)
+        density, change, step, calibration = _score_surfaces(
+            seen,
+            {"suitability": candidate.suitability},
+            chances() if callable(chances) else chances,
+        )
         return Scores(
             forecast=self.maps[name],
             baselines={each: self.maps[each] for each in (NO_CHANGE, *self.rules)},
             leads={rule: self.leads[name, rule] for rule in self.rules},
             block_side=self.block_side,
             observed_cells=self.maps[NO_CHANGE].change.misses,
-            lost_cells=count_cells(seen.scored & seen.start_urban & ~seen.end_urban),
+            lost_cells=self.lost_cells,
             observed_shapes=self._shapes(seen.end_urban),
             forecast_shapes=self._shapes(candidate.urban),
             run_shapes=tuple(map(self._shapes, candidate.runs)),
-            calibration=None
-            if chances is None
-            else calibration(probability=chances, truth=seen.end_urban, where=seen.open_cells),
+            calibration=calibration,
             density=density,
             density_change=change,
             density_step=step,
@@ -152,8 +155,17 @@ def evaluate(
     -------
     Evaluation
     """
-    backend, seen, open_cells = backend_of(observation.scored), observation, observation.open_cells
-    forecasts = {name: each.urban for name, each in candidates.items()}
+    seen, urban = observation, (each.urban for each in candidates.values())
+    start, end, scored, *urban_maps = kept_together(
+        [
+            *map(
+                backend_of(seen.scored).asarray,
+                (seen.start_urban, seen.end_urban, seen.scored, *urban),
+            )
+        ]
+    )
+    seen = replace(seen, start_urban=start, end_urban=end, scored=scored)
+    forecasts, open_cells = dict(zip(candidates, urban_maps, strict=True)), seen.open_cells
     rules = simple_rules(
         start_urban=seen.start_urban,
         scored=seen.scored,
@@ -164,28 +176,26 @@ def evaluate(
     )
     if taken := {*candidates, *extra_maps} & {NO_CHANGE, *rules}:
         raise InputError(f"{taken.pop()!r} is the name of a baseline. Give the model another.")
-    surfaces = {
-        name: without_gaps(each.suitability, open_cells)
+    candidates = {
+        name: replace(
+            each, urban=forecasts[name], suitability=without_gaps(each.suitability, open_cells)
+        )
         for name, each in candidates.items()
-        if each.suitability is not None
+    }
+    surfaces = {
+        name: each.suitability for name, each in candidates.items() if each.suitability is not None
     } | {name: rule.ranking for name, rule in rules.items()}
     side = block_side_for(open_cells)
-    ranked = compare_rankings(
-        scores=surfaces, truth=seen.end_urban, where=open_cells, block_side=side
-    )
+    ranked = rank_cells(surfaces, end, open_cells, side, exact=False)
     curves = {name: curve.thinned() for name, curve in ranked.curves.items()}
     ranked = replace(ranked, curves=curves)
     del surfaces, open_cells
     # Each ranking is freed as soon as its cells are placed.
     placed = {name: rules.pop(name).placed | seen.start_urban for name in list(rules)}
 
-    maps = {NO_CHANGE: seen.start_urban, **forecasts, **extra_maps, **placed}
-    start, end, scored = map(backend.asarray, (seen.start_urban, seen.end_urban, seen.scored))
-
-    def count_blocks(urban: Array) -> Array:
-        return backend.measures.block_tables(start, end, backend.asarray(urban), scored, side)
-
-    tables = dict(zip(maps, map_threads(count_blocks, maps.values(), backend.streams), strict=True))
+    extra_maps = {name: kept(backend_of(end).asarray(each)) for name, each in extra_maps.items()}
+    maps = {NO_CHANGE: start, **forecasts, **extra_maps, **placed}
+    tables = dict(zip(maps, block_tables(start, end, [*maps.values()], scored, side), strict=True))
     bootstrap = BlockBootstrap(tables[NO_CHANGE][:, 0].any(axis=(1, 2)), seed=seed)
     merits = bootstrap.merit_intervals({name: tables[name][:, 0] for name in forecasts | placed})
     areas = bootstrap.auc_intervals(ranked)
@@ -206,37 +216,88 @@ def evaluate(
         )
 
     scores = {name: score(name) for name in maps}
-    return Evaluation(seen, candidates, scores, leads, list(placed), side)
+    lost = int(tables[NO_CHANGE][:, 1, 0].sum())
+    return Evaluation(seen, candidates, scores, leads, list(placed), side, lost)
 
 
-def _score_density(
-    seen: Observation, surfaces: Mapping[str, Array | None]
+def _score_surfaces(
+    seen: Observation, surfaces: Mapping[str, Array | None], chances: Array | None = None
+) -> tuple[DensityScores, np.ndarray | None, int, Calibration | None]:
+    """In one pass: the scores against density; `_density_shift`; the calibration of `chances`."""
+    backend, named = backend_of(seen.scored), {**surfaces, "probability": chances}
+    grids = {name: backend.asarray(each) for name, each in named.items() if each is not None}
+    open_cells, end = seen.open_cells, seen.end_urban
+    density = DensityLayer(end & open_cells, DENSITY_SIGMA)
+
+    def sum_strip(rows: slice) -> tuple[list[np.ndarray], np.ndarray | int]:
+        if not (keep := open_cells[rows].reshape(-1)).any():
+            return [np.zeros(1)] * len(grids), 0
+        near, own = (
+            density.read(rows).reshape(-1),
+            [each[rows].reshape(-1) for each in grids.values()],
+        )
+        reliability: np.ndarray | int = 0
+        if chances is not None:
+            own[-1] = without_gaps(own[-1], keep)
+            reliability = reliability_sums(own[-1], end[rows].reshape(-1), keep)
+        return [moments(near, each, keep) for each in own], reliability
+
+    sums, reliability = zip(*over_strips(sum_strip, open_cells), strict=True)
+    found = dict(zip(grids, map(correlation_from_moments, zip(*sums, strict=True)), strict=True))
+    scores, change, step = _density_shift(
+        seen, density, open_cells, DensityScores(DENSITY_SIGMA, found)
+    )
+    return scores, change, step, None if chances is None else calibration_from_sums(reliability)
+
+
+def _density_shift(
+    seen: Observation, density: DensityLayer, open_cells: Array, scores: DensityScores
 ) -> tuple[DensityScores, np.ndarray | None, int]:
-    """Also gives the change since the earlier period, on every step-th line, and the step."""
-    open_cells = seen.open_cells
-    density = kernel_density(seen.end_urban & open_cells, DENSITY_SIGMA)
-    found = {
-        name: correlation(first=density, second=without_gaps(each, open_cells), where=open_cells)
-        for name, each in surfaces.items()
-        if each is not None
-    }
+    """Adds how growth moved since the earlier period, and maps that on every step-th line."""
     step = -(-max(density.shape) // _COARSE_SIDE)
     if seen.earlier is None:
-        return DensityScores(DENSITY_SIGMA, found), None, step
-    coarse = np.s_[::step, ::step]
-    density = density[coarse].copy()
-    before = kernel_density(seen.earlier.open_and_gained(seen.scored)[1], DENSITY_SIGMA)
-    shift = density_change(earlier=before[coarse], later=density, where=open_cells[coarse])
-    scores = DensityScores(DENSITY_SIGMA, found, shift.correlation, shift.moved_share)
-    thin = -(-max(density.shape) // _FIGURE_SIDE)
+        return scores, None, step
+    before = DensityLayer(seen.earlier.open_and_gained(seen.scored)[1], DENSITY_SIGMA)
+    earlier, later = (_coarse(each, step) for each in (before, density))
+    shift = density_change(earlier=earlier, later=later, where=open_cells[::step, ::step])
+    scores = DensityScores(DENSITY_SIGMA, scores.correlation, shift.correlation, shift.moved_share)
+    thin = -(-max(later.shape) // _FIGURE_SIDE)
     change = None if shift.change is None else to_host(shift.change[::thin, ::thin].copy())
     return scores, change, step * thin
 
 
+def _coarse(density: DensityLayer, step: int) -> Array:
+    """Every step-th row and column. On a large map, no other rows are worked out."""
+    xp, width = density.backend.xp, density.shape[1]
+
+    def thin(share: slice) -> list[Array]:
+        top = share.start + -share.start % step
+        if step < _LEAST_STEP_BY_LINE:
+            return [density.read(slice(top, share.stop))[::step, ::step].copy()]
+        lines = [
+            density.read(slice(y, y + 1))[:, ::step].copy() for y in range(top, share.stop, step)
+        ]
+        return [xp.concatenate([xp.empty((0, -(-width // step)), np.float32), *lines])]
+
+    parts = map_parts(thin, shares(density.like, 1), density.like)
+    return xp.concatenate([part for (part,) in parts])
+
+
 def without_gaps(surface: Array | None, open_cells: Array) -> Array:
     """Leaving out the open cells that a model gave no value would hide its misses there."""
-    if surface is None or surface.dtype.kind != "f" or not has_nan(surface, open_cells):
+    if surface is None:
+        return None
+    backend = backend_of(open_cells)
+    surface = backend.asarray(surface)
+    if surface.dtype.kind != "f" or not has_nan(surface, open_cells):
         return surface
-    xp = backend_of(surface).xp
-    gaps = xp.isnan(surface)
-    return xp.where(gaps, xp.where(open_cells & ~gaps, surface, 0).min(), surface)
+    lowest = min(0, *map_chunks(_lowest, surface, open_cells))
+    return cellwise(partial(_filled, lowest), surface)
+
+
+def _lowest(values: Array, keep: Array) -> float:
+    return float(backend_of(values).xp.where(keep & (values == values), values, 0).min())
+
+
+def _filled(fill: float, values: Array) -> Array:
+    return backend_of(values).xp.where(values == values, values, values.dtype.type(fill))

@@ -3,19 +3,24 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from math import inf, isqrt
 
 import numpy as np
 
 from gsvm_gpu.backends import Array, backend_of
 from gsvm_gpu.drivers.distance import distance_to
 from gsvm_gpu.drivers.history import GrowthRate
+from gsvm_gpu.grids.agreement import Among, agreed
 from gsvm_gpu.grids.checks import CellSize, as_cell_size, as_mask
-from gsvm_gpu.grids.layer import map_strips, strips
+from gsvm_gpu.grids.land import count_cells
+from gsvm_gpu.grids.ranks import cuts_passed, float_key
+from gsvm_gpu.grids.tiles import by_rows, by_tiles, kept, over_strips
 from gsvm_gpu.validation.scores import NEAREST_URBAN, PAST_GROWTH
 
 _RATE_SIGMAS = (1, 2, 4, 8, 16, 32)
 _RATE_PRIOR = 1e-3
 _STRIP_CELLS = 1 << 18
+_SAMPLED_CELLS = 1 << 18
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,41 +94,64 @@ def past_growth_rate(developable: Array, gained: Array, wanted: Array) -> Array:
     Where there was no open land nearby, it tends to the share over the whole map. Cells that are
     not `wanted` may be left at 0.
     """
-    backend = backend_of(gained)
-    rate = backend.xp.zeros(gained.shape, np.float32)
+    backend, width = backend_of(gained), gained.shape[1]
+    layers = [GrowthRate(developable, gained, {s: 1}, prior=_RATE_PRIOR) for s in _RATE_SIGMAS]
 
-    def add(rows: slice) -> None:
+    def mean_rate(rows: slice) -> Array:
+        rate = backend.xp.zeros((rows.stop - rows.start, width), np.float32)
         if (columns := backend.xp.flatnonzero(wanted[rows].any(axis=0))).size:
-            window = rows, slice(int(columns[0]), int(columns[-1]) + 1)
+            span = slice(int(columns[0]), int(columns[-1]) + 1)
             for layer in layers:
-                rate[window] += layer.read(window)
+                rate[:, span] += layer.read((rows, span))
+            rate /= len(layers)
+        return rate
 
-    for sigmas in _RATE_SIGMAS[:3], _RATE_SIGMAS[3:]:  # Half at a time, to hold less.
-        layers = [GrowthRate(developable, gained, {s: 1}, prior=_RATE_PRIOR) for s in sigmas]
-        map_strips(backend, add, rate.shape, _STRIP_CELLS)
-        layers.clear()
-    rate /= len(_RATE_SIGMAS)
-    return rate
+    return kept(by_rows(mean_rate, gained, np.float32, _STRIP_CELLS))
 
 
 def best_cells(ranking: Array, allowed: Array, count: int, *, seed: int) -> Array:
     """Mark the `count` allowed cells that rank highest, or all of them. Ties fall by keyed draw."""
-    backend, xp = backend_of(ranking), backend_of(ranking).xp
-    count = min(count, int(xp.count_nonzero(allowed)))
-    if count <= 0:
-        return xp.zeros(ranking.shape, bool)
-    # Only values that beat the running cut-off are kept, so memory follows `count`.
-    kept, cutoff = [], None
-    for rows in strips(ranking.shape, backend.window_cells(_STRIP_CELLS)):
-        wanted = allowed[rows] if cutoff is None else allowed[rows] & (ranking[rows] > cutoff)
-        kept.append(ranking[rows][wanted])
-        if sum(each.size for each in kept) >= 2 * count or rows.stop == len(ranking):
-            values = xp.concatenate(kept)
-            kept = [xp.partition(values, values.size - count)[-count:]]
-            cutoff = kept[0][0]
-    tied = xp.flatnonzero(allowed & (ranking == cutoff))
-    placed = ranking > cutoff
-    placed &= allowed
-    draws, short = backend.measures.tie_draws(tied, seed), count - int(xp.count_nonzero(placed))
-    placed.put(tied[xp.argpartition(draws, short - 1)[:short]], True)
-    return placed
+    backend, width = backend_of(ranking), ranking.shape[1]
+    low, high, above = _values_round(ranking, allowed, count := max(count, 0))
+
+    def place(rows: slice, among: Among) -> list[Array]:
+        keep = allowed[rows]
+        values = ranking[rows] if keep.any() else keep
+        placed, near = values > high, values >= low
+        placed &= keep
+        near &= keep
+        near ^= placed
+        cells, first = backend.xp.flatnonzero(near), rows.start * width
+        keys = (
+            lambda own: ~float_key(values.reshape(-1)[own]),
+            lambda own: backend.measures.tie_draws(own + first, seed),
+            lambda own: (own + first).astype(np.uint64),
+        )
+        zone, cut = backend.xp.zeros(len(cells), np.uint8), np.array([[count - above]])
+        passed = cuts_passed(cells, zone, cut, keys[int(low == high) :], among)
+        placed.reshape(-1)[cells[passed == 0]] = True
+        return [placed]
+
+    return kept(by_tiles(agreed(place, ranking), ranking, bool)[0])
+
+
+def _values_round(ranking: Array, allowed: Array, count: int) -> tuple[float, float, int]:
+    """Values just below and above the `count`-th best cell's, and how many beat the latter."""
+    step = isqrt(ranking.size // _SAMPLED_CELLS) + 1
+    sample = ranking[::step, ::step][allowed[::step, ::step]]
+    sample = backend_of(sample).xp.sort(sample[sample == sample])[::-1]
+    middle = count // step**2
+    margin = 4 * isqrt(middle) + middle // 100 + 4
+    while True:
+        low = sample[middle + margin].item() if middle + margin < len(sample) else -inf
+        high = sample[middle - margin].item() if 0 <= middle - margin < len(sample) else inf
+
+        def count_from(rows: slice, low: float = low, high: float = high) -> list[int]:
+            keep = allowed[rows]
+            values = ranking[rows] if keep.any() else keep
+            return [count_cells(keep & (values > high)), count_cells(keep & (values >= low))]
+
+        above, reached = np.sum(list(over_strips(count_from, ranking, _STRIP_CELLS)), axis=0)
+        if above <= count and (count <= reached or low == -inf):
+            return low, high, int(above)
+        margin *= 4

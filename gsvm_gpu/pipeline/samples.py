@@ -10,8 +10,8 @@ from gsvm_gpu.backends import Array, backend_of, to_host
 from gsvm_gpu.drivers.stack import DriverStack
 from gsvm_gpu.grids.grid import Grid
 from gsvm_gpu.grids.land import Change
+from gsvm_gpu.grids.patches import Patches, label_patches
 from gsvm_gpu.suitability.sampling import draw_spaced_cells
-from gsvm_gpu.validation.shapes import label_patches
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,15 +72,14 @@ def draw_samples(
 
     Samples of one kind lie `spacing` metres apart or more. None lies in a gap of a driver.
     """
-    backend, random, drawn = drivers.backend, np.random.default_rng(seed), []
+    random, drawn, gaps = np.random.default_rng(seed), [], drivers.gap_mask
     for grew in (True, False):
-        allowed = change.gained.copy() if grew else change.developable & ~change.gained
-        allowed.reshape(-1)[drivers.gaps] = False
+        allowed = change.gained if grew else change.developable & ~change.gained
+        allowed = allowed if gaps is None else allowed & ~gaps
         drawn.append(
             draw_spaced_cells(allowed, count, random, spacing=spacing, cell_size=grid.cell_size)
         )
-    gained, patches, patch_count = growth_patches(change)
-    grown = to_host(patches[backend.xp.searchsorted(gained, backend.asarray(drawn[0]))])
-    cells, patch = np.concatenate(drawn), np.concatenate([1 + grown, -1 - np.arange(len(drawn[1]))])
+    patches, cells = Patches(change.gained), np.concatenate(drawn)
+    patch = np.concatenate([1 + patches.at(drawn[0]), -1 - np.arange(len(drawn[1]))])
     samples = Samples(cells, to_host(drivers.at(cells)), patch > 0, grid.coordinates(cells), patch)
-    return samples, len(gained) / max(patch_count, 1)
+    return samples, patches.cells / max(patches.count, 1)

@@ -13,12 +13,14 @@ import numpy as np
 
 from gsvm_gpu.backends import Array, Backend, backend_of, to_host
 from gsvm_gpu.grids.land import Change, count_cells
+from gsvm_gpu.grids.patches import Patches
+from gsvm_gpu.grids.tiles import by_rows, kept, kept_together
 from gsvm_gpu.growth.moore import MooreRule, window_counts
 from gsvm_gpu.pipeline.estimators import GLOBAL, LOCAL
 from gsvm_gpu.pipeline.explanation import SearchCurve, search_curve
 from gsvm_gpu.pipeline.mapping import select_columns
 from gsvm_gpu.pipeline.model import TransitionModel
-from gsvm_gpu.pipeline.samples import Columns, Samples, draw_samples, growth_patches
+from gsvm_gpu.pipeline.samples import Columns, Samples, draw_samples
 from gsvm_gpu.pipeline.settings.model import ModelSettings
 from gsvm_gpu.pipeline.training import PastPeriod
 from gsvm_gpu.pipeline.trials import Trial
@@ -26,6 +28,7 @@ from gsvm_gpu.progress import note, stage
 from gsvm_gpu.suitability.blend import LGSVM
 
 _TRIAL_CELLS, _TRIAL_BLOCK = 1_000_000, 64
+_MAX_DRAWS = 1 << 20  # With more patches than this, their draws repeat.
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +82,8 @@ def tune_held_out(
         else:
             known, target, is_held = store.call(_hold_out_patches, period.change, model.seed)
             patch = model.samples.patch
-            samples = model.samples[~np.where(patch > 0, is_held[patch.clip(0)], patch % 2 == 0)]
+            is_held = is_held[(patch.clip(1) - 1) % _MAX_DRAWS]
+            samples = model.samples[~np.where(patch > 0, is_held, patch % 2 == 0)]
             judged_on = "held-out growth patches"
         target = store.call(random_blocks, target, _TRIAL_CELLS, model.seed)
         if len(set(samples.grew)) < 2 or not 0 < count_cells(target.gained) < count_cells(
@@ -110,11 +114,17 @@ def random_blocks(target: Change, cells: int, seed: int) -> Change:
     share, backend = cells / (count_cells(target.developable) or 1), backend_of(target.gained)
     if share >= 1:
         return target
-    shape = [-(-length // _TRIAL_BLOCK) for length in target.gained.shape]
-    kept = backend.asarray(np.random.default_rng(seed).random(shape) < share)
-    rows, columns = (backend.xp.arange(length) // _TRIAL_BLOCK for length in target.gained.shape)
-    kept = kept[:, columns][rows]
-    return Change(target.developable & kept, target.gained & kept)
+    width = target.gained.shape[1]
+    across = -(-width // _TRIAL_BLOCK)
+
+    def is_drawn(rows: slice) -> Array:
+        block = np.arange(rows.start, rows.stop) // _TRIAL_BLOCK
+        random = np.random.Generator(np.random.PCG64(seed).advance(int(block[0]) * across))
+        drawn = backend.asarray(random.random((block[-1] - block[0] + 1, across)) < share)
+        return drawn.repeat(_TRIAL_BLOCK, axis=1)[:, :width][backend.asarray(block - block[0])]
+
+    blocks = by_rows(is_drawn, target.gained, bool)
+    return Change(*kept_together([target.developable & blocks, target.gained & blocks]))
 
 
 def _trial(period: PastPeriod, target: Change, search: Search) -> Trial:
@@ -130,15 +140,13 @@ def _earlier_samples(
 
 
 def _hold_out_patches(change: Change, seed: int) -> tuple[Change, Change, np.ndarray]:
-    """The growth that stays known, the growth to forecast, and which patches (from 1) are that."""
-    backend = backend_of(change.gained)
-    cells, patches, patch_count = growth_patches(change)
-    is_held = np.append(False, np.random.default_rng(seed).permutation(patch_count) % 2 == 1)
-    held = backend.xp.zeros_like(change.gained)
-    held.reshape(-1)[cells] = backend.asarray(is_held)[1 + patches]
+    """The growth that stays known, the growth to forecast, and which patches are that."""
+    patches = Patches(change.gained)
+    is_held = np.random.default_rng(seed).permutation(min(patches.count, _MAX_DRAWS)) % 2 == 1
+    held = kept(patches.where(lambda numbers: is_held[numbers % _MAX_DRAWS]))
     known = change.gained & ~held
     # Beside a known patch nothing else grew, or it would be part of it. That would mislead.
-    in_play = change.developable & (window_counts(known, 1) == 0)
+    in_play = kept(change.developable & (window_counts(known, 1) == 0))
     return Change(change.developable, known), Change(in_play, held), is_held
 
 

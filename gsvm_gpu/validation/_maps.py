@@ -1,17 +1,17 @@
 """Checks and conversions that every measure shares."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Mapping
 from fractions import Fraction
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from gsvm_gpu.backends import Array, backend_of, is_on_gpu, to_host
 from gsvm_gpu.errors import InputError
-from gsvm_gpu.grids.layer import map_strips, strips
 from gsvm_gpu.grids.legend import MAX_CLASSES
-
-_CHUNK_CELLS = 1 << 18
+from gsvm_gpu.grids.tiles import blank, by_rows, is_tiled
+from gsvm_gpu.validation._parts import as_rows, chunks, map_chunks
 
 
 def ratio(top: float | Fraction, bottom: float | Fraction) -> float | None:
@@ -23,20 +23,6 @@ def as_floats(values: Array) -> Array:
     return values if values.dtype == np.float32 else values.astype(np.float64, copy=False)
 
 
-def chunks(grid: Array) -> Iterator[slice]:
-    """Slices that cover the flattened grid. They suit a core's cache, or are larger on a GPU."""
-    return strips((grid.size, 1), backend_of(grid).window_cells(_CHUNK_CELLS))
-
-
-def map_chunks[Result](work: Callable[..., Result], *grids: Array) -> list[Result]:
-    """`work` of each chunk of the flattened grids. Chunks do not depend on the threads."""
-    return map_strips(
-        backend_of(*grids),
-        lambda part: work(*(grid.reshape(-1)[part] for grid in grids)),
-        (grids[0].size, 1),
-    )
-
-
 def aligned(
     maps: Mapping[str, ArrayLike], where: ArrayLike | None, *, grid: bool = False
 ) -> tuple[list[Array], Array]:
@@ -46,9 +32,9 @@ def aligned(
     """
     given = dict(maps) if where is None else {**maps, "where": where}
     backend = backend_of(*given.values())
-    xp, arrays = backend.xp, {}
+    arrays = {}
     for name, values in given.items():
-        array: Array = values if is_on_gpu(values) else np.asarray(values)
+        array: Array = values if is_on_gpu(values) or is_tiled(values) else np.asarray(values)
         if array.dtype.kind not in "biuf":
             raise InputError(f"{name} holds {array.dtype} values; expected numbers.")
         arrays[name] = array
@@ -57,32 +43,36 @@ def aligned(
         found = ", ".join(f"{name} has shape {each.shape}" for name, each in arrays.items())
         raise InputError(f"{found}; expected one shape{' of rows and columns' if grid else ''}.")
     plain = [backend.asarray(array) for array in arrays.values()]
-    inside = xp.ones(plain[0].shape, bool) if where is None else backend.asarray(plain[-1], bool)
+    if where is not None:
+        inside = backend.asarray(plain[-1], bool)
+    else:
+        inside = ~blank(plain[0].shape, backend, plain[0])
     for values, array in zip(given.values(), plain, strict=True):
         if isinstance(values, np.ma.MaskedArray):
             inside = inside & backend.asarray(~np.ma.getmaskarray(values))
         if array.dtype.kind == "f" and has_nan(array, inside):
-            inside = inside & ~xp.isnan(array)
+            inside = inside & (array == array)
     return plain[: len(maps)], inside
 
 
 def has_nan(values: Array, inside: Array) -> bool:
-    xp = backend_of(values).xp
-    return any(map_chunks(lambda part, keep: bool((xp.isnan(part) & keep).any()), values, inside))
+    return any(map_chunks(lambda part, keep: bool(((part != part) & keep).any()), values, inside))
 
 
 def as_flags(name: str, values: Array, inside: Array) -> Array:
     """A map of 0 and 1 as booleans. Any other value is refused, since it may be a class code."""
     if values.dtype == bool:
         return values
-    flags = values == 1
-    other = inside & ~flags & (values != 0)
-    if other.any():
-        raise InputError(
-            f"{name} holds {values[other][0].item()}; expected only 0 and 1. "
-            f"Pass a comparison, such as `land == code`."
-        )
-    return flags
+
+    def check(part: Array, keep: Array) -> None:
+        if (other := keep & (part != 1) & (part != 0)).any():
+            raise InputError(
+                f"{name} holds {part[other][0].item()}; expected only 0 and 1. "
+                f"Pass a comparison, such as `land == code`."
+            )
+
+    map_chunks(check, values, inside)
+    return values == 1
 
 
 def flag_maps(
@@ -100,22 +90,52 @@ def class_maps(
     arrays, inside = aligned(maps, where, grid=grid)
     if all(array.dtype == bool for array in arrays):
         return [array.view(np.uint8) for array in arrays], inside, np.arange(2)
-    backend = backend_of(inside)
-    codes, known = backend.xp.zeros(MAX_CLASSES, np.int64), 0
-    indexed = [backend.xp.zeros(inside.shape, np.uint8) for _ in arrays]
-    for name, array, out in zip(maps, arrays, indexed, strict=True):
-        for part in chunks(array):
-            values, keep, places = (each.reshape(-1)[part] for each in (array, inside, out))
+    backend, index = backend_of(inside), _ClassIndex(inside)
+    named = list(zip(maps, arrays, strict=True))
+    if not is_tiled(inside):
+        return [index.places(*each, inside) for each in named], inside, index.found()
+    for name, array in named:  # Every tile must have the whole list before it is read.
+        own = np.unique(np.concatenate(map_chunks(partial(_codes_in, name), array, inside)))
+        index.places(name, backend.asarray(own), backend.xp.ones(len(own), bool))
+
+    def places(name: str, array: Array, rows: slice) -> Array:
+        return index.places(name, array[rows], inside[rows])
+
+    indexed = [by_rows(partial(places, *each), inside, np.uint8) for each in named]
+    return indexed, inside, index.found()
+
+
+def _codes_in(name: str, values: Array, keep: Array) -> np.ndarray:
+    index = _ClassIndex(values)
+    index.places(name, values, keep)
+    return index.found()
+
+
+class _ClassIndex:
+    """The codes that have been met so far."""
+
+    def __init__(self, like: Array) -> None:
+        self._codes, self._known = backend_of(like).xp.zeros(MAX_CLASSES, np.int64), 0
+
+    def found(self) -> np.ndarray:
+        return to_host(self._codes[: self._known])
+
+    def places(self, name: str, array: Array, inside: Array) -> Array:
+        backend = backend_of(array)
+        out = backend.xp.zeros(array.shape, np.uint8)
+        for rows in chunks(as_rows(array)):
+            values, keep, places = (as_rows(each)[rows].ravel() for each in (array, inside, out))
             with np.errstate(invalid="ignore"):
                 whole = values.astype(np.int64)
             if values.dtype.kind == "f" and (broken := keep & (whole != values)).any():
                 raise InputError(
                     f"{name} holds {values[broken][0].item():g}; expected whole class codes."
                 )
-            known = backend.measures.index_classes(whole, keep, codes, known, places)
+            known = backend.measures.index_classes(whole, keep, self._codes, self._known, places)
             if known > MAX_CLASSES:
                 raise InputError(
                     f"{name} brings the number of classes past {MAX_CLASSES}; expected a map "
                     f"of land classes."
                 )
-    return indexed, inside, to_host(codes[:known])
+            self._known = known
+        return out

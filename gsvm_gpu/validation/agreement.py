@@ -13,7 +13,8 @@ from numpy.typing import ArrayLike
 
 from gsvm_gpu.backends import Array, backend_of, to_host
 from gsvm_gpu.errors import InputError
-from gsvm_gpu.validation._maps import aligned, chunks, class_maps, map_chunks, ratio
+from gsvm_gpu.validation._maps import aligned, class_maps, ratio
+from gsvm_gpu.validation._parts import added, as_rows, chunks, map_chunks, map_parts, shares
 from gsvm_gpu.wrong_types import naming_wrong_types
 
 _SMALL_CODES = 101
@@ -86,18 +87,28 @@ def tabulate(
     if (codes := _small_codes(indexed, inside)) is None:
         indexed, inside, codes = class_maps(dict(zip(maps, indexed, strict=True)), inside)
     backend, size = backend_of(inside), len(codes) ** len(indexed)
-    totals = backend.xp.zeros(size + 1, np.int64 if weights is None else np.float64)
-    for part in chunks(inside):
-        keys = indexed[0].reshape(-1)[part].astype(np.uint32)
-        for each in indexed[1:]:
-            keys *= len(codes)
-            keys += each.reshape(-1)[part].astype(np.uint32)
-        keys += 1
-        keys *= inside.reshape(-1)[part]  # Cells that are left out go to key 0.
-        if weights is None:
-            backend.measures.add_counts(totals, keys)
-        else:
-            totals += backend.xp.bincount(keys, weights.reshape(-1)[part], size + 1)
+    indexed, inside = list(map(as_rows, indexed)), as_rows(inside)
+
+    def count(share: slice) -> list[Array]:
+        totals = backend.xp.zeros(size + 1, np.int64 if weights is None else np.float64)
+        for rows in chunks(inside, share):
+            if not (keep := inside[rows]).any():
+                continue
+            keys = indexed[0][rows].astype(np.uint32)
+            for each in indexed[1:]:
+                keys *= len(codes)
+                keys += each[rows].astype(np.uint32)
+            keys += 1
+            keys *= keep  # Cells that are left out go to key 0.
+            if weights is None:
+                backend.measures.add_counts(totals, keys.ravel())
+            else:
+                totals += backend.xp.bincount(
+                    keys.ravel(), as_rows(weights)[rows].ravel(), size + 1
+                )
+        return [totals]
+
+    (totals,) = added(map_parts(count, shares(inside, size), inside))
     counts = to_host(totals)[1:].reshape((len(codes),) * len(indexed))
     is_used = np.zeros(len(codes), bool)
     for places in counts.nonzero():

@@ -14,9 +14,10 @@ from numpy.typing import ArrayLike
 
 from gsvm_gpu.backends import Array, backend_of, to_host
 from gsvm_gpu.errors import InputError
+from gsvm_gpu.validation._levels import BLOCK_BINS
 from gsvm_gpu.validation._maps import aligned, flag_maps
-from gsvm_gpu.validation.blocks import block_side_for
-from gsvm_gpu.validation.roc import BLOCK_BINS, Rankings, compare_rankings
+from gsvm_gpu.validation.blocks import block_side_for, block_tables
+from gsvm_gpu.validation.roc import Rankings, compare_rankings
 from gsvm_gpu.wrong_types import naming_wrong_types
 
 RESAMPLES = 1000
@@ -103,8 +104,10 @@ def figure_of_merit_intervals(
     """
     named = {f"forecast {name!r}": each for name, each in forecasts.items()}
     (*maps, gained), inside = flag_maps(named | {"observed": observed}, where, grid=True)
-    side, count = block_side_for(inside, block_side), backend_of(inside).measures.block_tables
-    tables = [count(~inside, gained, each, inside, side)[:, 0] for each in (*maps, gained)]
+    found = block_tables(
+        ~inside, gained, [*maps, gained], inside, block_side_for(inside, block_side)
+    )
+    tables = [table[:, 0] for table in found]
     bootstrap = BlockBootstrap(tables.pop().any(axis=(1, 2)), resamples, level, seed)
     return bootstrap.merit_intervals(dict(zip(forecasts, tables, strict=True)))
 

@@ -1,6 +1,8 @@
 """Whether stated probabilities come true: the Brier score and the reliability curve."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -8,8 +10,11 @@ from numpy.typing import ArrayLike
 from gsvm_gpu.backends import Array, backend_of, to_host
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.grids.land import count_cells
-from gsvm_gpu.validation._maps import aligned, as_flags, as_floats, map_chunks, ratio
+from gsvm_gpu.validation._maps import aligned, as_flags, as_floats, ratio
+from gsvm_gpu.validation._parts import map_chunks
 from gsvm_gpu.wrong_types import naming_wrong_types
+
+BINS = 10
 
 
 @dataclass(frozen=True)
@@ -26,7 +31,7 @@ class Calibration:
 
 @naming_wrong_types
 def calibration(
-    *, probability: ArrayLike, truth: ArrayLike, where: ArrayLike | None = None, bins: int = 10
+    *, probability: ArrayLike, truth: ArrayLike, where: ArrayLike | None = None, bins: int = BINS
 ) -> Calibration:
     """Score probabilities against what happened.
 
@@ -47,16 +52,23 @@ def calibration(
         raise InputError(f"bins is {bins}; expected 1 or more.")
     (chances, flags), inside = aligned({"probability": probability, "truth": truth}, where)
     flags = as_flags("truth", flags, inside)
-    measures = backend_of(inside).measures
+    parts = map_chunks(partial(reliability_sums, bins=bins), chances, flags, inside)
+    return calibration_from_sums(parts, bins)
 
-    def sum_chunk(values: Array, events: Array, keep: Array) -> np.ndarray:
-        return to_host(measures.reliability_sums(as_floats(values), events, keep, bins))
 
-    sums = sum(map_chunks(sum_chunk, chances, flags, inside), np.zeros((bins, 4)))
-    cells, _, events, squares = sums.sum(axis=0)
-    if cells < count_cells(inside):
-        wrong = chances[inside & ((chances < 0) | (chances > 1))]
+def reliability_sums(chances: Array, events: Array, keep: Array, bins: int = BINS) -> np.ndarray:
+    """What `calibration_from_sums` needs of one part of a map, which is given flat."""
+    measures = backend_of(keep).measures
+    sums = to_host(measures.reliability_sums(as_floats(chances), events, keep, bins))
+    if sums[:, 0].sum() < count_cells(keep):
+        wrong = chances[keep & ((chances < 0) | (chances > 1))]
         raise InputError(f"probability holds {wrong[0].item()}; expected 0 to 1.")
+    return sums
+
+
+def calibration_from_sums(parts: Iterable[np.ndarray], bins: int = BINS) -> Calibration:
+    sums = sum(parts, np.zeros((bins, 4)))
+    cells, _, events, squares = sums.sum(axis=0)
     base = ratio(events * (cells - events), cells**2)
     return Calibration(
         brier=ratio(squares, cells),

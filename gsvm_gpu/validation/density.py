@@ -1,6 +1,7 @@
 """Analyses of the kernel density of new development, which `drivers` computes."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +9,8 @@ from numpy.typing import ArrayLike
 
 from gsvm_gpu.backends import Array, backend_of, to_host
 from gsvm_gpu.grids.land import count_cells
-from gsvm_gpu.validation._maps import aligned, as_floats, map_chunks, ratio
+from gsvm_gpu.validation._maps import aligned, as_floats, ratio
+from gsvm_gpu.validation._parts import map_chunks
 from gsvm_gpu.wrong_types import naming_wrong_types
 
 
@@ -38,19 +40,29 @@ def correlation(
     float or None
     """
     surfaces, inside = aligned({"first": first, "second": second}, where)
-    if not (cells := count_cells(inside)):
-        return None
+    return correlation_from_moments(map_chunks(moments, *surfaces, inside))
+
+
+def moments(first: Array, second: Array, keep: Array) -> np.ndarray:
+    """Of one part of a map, given flat: its cells, an origin, and sums of x, y, xx, yy and xy."""
+    if not (cells := count_cells(keep)):
+        return np.zeros(8)
     # Measuring from a value of the surface keeps the sums small, and exactly 0 if it is flat.
-    measures, first_cell = backend_of(inside).measures, int(inside.argmax())
-    origins = [float(each.reshape(-1)[first_cell]) for each in surfaces]
+    at = int(keep.argmax())
+    origin = float(first[at]), float(second[at])
+    sums = backend_of(keep).measures.moments(as_floats(first), as_floats(second), keep, *origin)
+    return np.r_[cells, origin, to_host(sums)]
 
-    def sum_chunk(one: Array, two: Array, keep: Array) -> np.ndarray:
-        return to_host(measures.moments(as_floats(one), as_floats(two), keep, *origins))
 
-    sums = np.array(map_chunks(sum_chunk, *surfaces, inside))
-    if not np.isfinite(sums).all():
+def correlation_from_moments(parts: Sequence[np.ndarray]) -> float | None:
+    table = np.array([part for part in parts if part[0]])
+    if not table.size or not np.isfinite(table).all():
         return None
-    x, y, xx, yy, xy = sums.sum(axis=0) / cells
+    cells, x0, y0, x, y, xx, yy, xy = table.T
+    dx, dy = x0 - x0[0], y0 - y0[0]  # All are now measured from the first part's origin.
+    sx, sy = x + cells * dx, y + cells * dy
+    sums = sx, sy, xx + dx * (x + sx), yy + dy * (y + sy), xy + dx * sy + dy * x
+    x, y, xx, yy, xy = (each.sum() / cells.sum() for each in sums)
     r = ratio(xy - x * y, math.sqrt(max(xx - x * x, 0) * max(yy - y * y, 0)))
     return r and min(max(r, -1.0), 1.0)
 

@@ -7,16 +7,17 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gsvm_gpu.backends import backend_of, to_host
-from gsvm_gpu.backends.cpu.threads import map_threads
+from gsvm_gpu.backends import Array, backend_of, to_host
 from gsvm_gpu.errors import InputError
+from gsvm_gpu.grids.layer import strips
 from gsvm_gpu.validation._maps import class_maps, ratio
+from gsvm_gpu.validation._parts import added, map_parts
 from gsvm_gpu.wrong_types import naming_wrong_types
 
 DECAY = 0.1
 WINDOWS = tuple(range(1, 11))
 LARGEST_WINDOW = 46_340  # Its cells still count in 32 bits.
-_BAND_ROWS, _BAND_CELLS = 256, 1 << 18
+_BAND_ROWS, _BAND_CELLS, _MAX_BAND_CELLS = 256, 1 << 18, 1 << 22
 
 
 @dataclass(frozen=True)
@@ -88,24 +89,27 @@ def window_fits_of_each(
     named = {f"simulated[{name!r}]": each for name, each in simulated.items()}
     (truth, *maps), inside, codes = class_maps({"observed": observed} | named, where, grid=True)
     backend, height, halo = backend_of(inside), len(inside), sides[-1] - 1
-    step = max(_BAND_ROWS, 2 * halo, backend.window_cells(_BAND_CELLS) // max(inside.shape[1], 1))
+    cells = max(_BAND_ROWS * inside.shape[1], backend.window_cells(_BAND_CELLS))
+    cells = max(min(cells, _MAX_BAND_CELLS), 2 * halo * inside.shape[1])
     # With two classes, a surplus of one is the same shortage of the other.
     classes, repeats = ([1], 2) if len(codes) == 2 else (list(range(len(codes))), 1)
 
-    def sum_band(top: int) -> np.ndarray:
-        rows, bottom = slice(top, top + step + halo), min(top + step, height)
-        keep, span = inside[rows], (top, bottom, height, sides, sliding)
+    def sum_band(band: slice) -> list[Array]:
+        rows = slice(band.start, band.stop + halo)
+        keep, span = inside[rows], (band.start, band.stop, height, sides, sliding)
         sums = backend.xp.zeros((1 + len(maps), len(sides)), np.int64)
+        if not keep.any():
+            return [sums]
         sums[0] = backend.measures.window_sums(keep.view(np.int8), *span)
         for code in classes:
             wanted = ((truth[rows] == code) & keep).view(np.int8)
             for total, each in zip(sums[1:], maps, strict=True):
                 gap = ((each[rows] == code) & keep).view(np.int8) - wanted
                 total += repeats * backend.measures.window_sums(gap, *span)
-        return to_host(sums)
+        return [sums]
 
-    bands = map_threads(sum_band, range(0, height, step), backend.streams)
-    valid, *gaps = sum(bands, np.zeros((1 + len(maps), len(sides)), np.int64)).tolist()
+    bands = list(strips(inside.shape, cells)) or [slice(0, 0)]
+    valid, *gaps = to_host(added(map_parts(sum_band, bands, inside))[0]).tolist()
     fits = [tuple(ratio(2 * n - d, 2 * n) for n, d in zip(valid, gap, strict=True)) for gap in gaps]
     return {name: WindowFits(sides, f, sliding) for name, f in zip(simulated, fits, strict=True)}
 

@@ -91,7 +91,7 @@ def test_leads_are_those_of_each_pair_alone(backend):
 
 
 def test_both_devices_give_the_same_scores(cuda, monkeypatch):
-    monkeypatch.setattr("gsvm_gpu.validation._maps._CHUNK_CELLS", 50)
+    monkeypatch.setattr("gsvm_gpu.validation._parts._CHUNK_CELLS", 50)
     on_cpu = evaluate(*study()).scores("a")
     on_gpu = evaluate(*moved(list(study()), cuda.asarray)).scores("a")
     found, expected = (np.array(leaves(asdict(each)), float) for each in (on_gpu, on_cpu))

@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 from scipy import ndimage
 
 from gsvm_gpu.backends import to_host
-from gsvm_gpu.validation.shapes import growth_shapes, label_patches
+from gsvm_gpu.grids.patches import label_patches
+from gsvm_gpu.validation.shapes import growth_shapes
 from tests.validation.known import with_fixtures
 
 

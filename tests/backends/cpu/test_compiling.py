@@ -13,7 +13,7 @@ import gsvm_gpu
 LOOP = """
 import numpy as np
 from gsvm_gpu.progress import Listener, listening
-from gsvm_gpu.validation.shapes import label_patches
+from gsvm_gpu.grids.patches import label_patches
 
 class Printer(Listener):
     announce = staticmethod(print)
