@@ -101,7 +101,7 @@ def class_report(land: Landscape, forecast: ClassForecast, **parts: Any) -> Clas
         start=forecast.state,
         end=land.state(period[1]) if period[1] in land.years else None,
         forecast=forecast.land(),
-        change_probability=forecast.automaton.change_probability(forecast.ensemble),
+        change_probability=forecast.change_probability(),
         simulation_period=period,
         calibration_period=forecast.fitted.period,
         runs=forecast.ensemble.runs,

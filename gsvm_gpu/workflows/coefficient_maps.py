@@ -5,10 +5,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
-from scipy import ndimage
 
+from gsvm_gpu.backends import Array
 from gsvm_gpu.backends.cpu.threads import overlapped
-from gsvm_gpu.io.rasters import write_raster
+from gsvm_gpu.drivers.distance import filled
+from gsvm_gpu.grids.tiles import by_rows, cellwise
+from gsvm_gpu.io.geotiff import write_raster
 from gsvm_gpu.pipeline.class_forecast import ClassForecast
 from gsvm_gpu.pipeline.estimators import LOCAL
 from gsvm_gpu.pipeline.model import TransitionModel
@@ -38,31 +40,35 @@ def write_coefficients(folder: Path, land: Landscape, forecast: Forecast | Class
             "output.local_coefficients: no maps were written, since this study's model has no "
             'local part. model.kind = "lgsvm" has one.'
         )
-    missing = land.backend.download_mask(~land.state(forecast.start.year).valid)
+    valid = land.backend.download_mask(land.state(forecast.start.year).valid)
     for prefix, model in models.items():
-        nearest = _nearest_samples(model.samples.cells, land)
-        nearest[missing] = -1
+        nearest = _nearest_samples(model.samples.cells, valid, grid.relative_cell_size)
         table = model.parts[LOCAL].coef_.T.astype(np.float32)
         names = _file_names(prefix, model.columns.names)
 
-        def write(job: tuple[str, str, np.ndarray], nearest: np.ndarray = nearest) -> None:
+        def write(job: tuple[str, str, np.ndarray], nearest: Array = nearest) -> None:
             name, driver, coefficients = job
             path, style = folder / name, coefficient_style(driver, coefficients)
             path.parent.mkdir(exist_ok=True)
-            values = np.append(coefficients, np.float32(np.nan))[nearest]
-            write_raster(path, values, grid, nodata=np.nan, style=style)
+            values = cellwise(coefficients.__getitem__, nearest)
+            write_raster(path, values, grid, nodata=np.nan, style=style, valid=valid)
 
         overlapped(write, list(zip(names, model.columns.names, table, strict=True)), grid.size)
 
 
-def _nearest_samples(cells: np.ndarray, land: Landscape) -> np.ndarray:
+def _nearest_samples(cells: np.ndarray, like: Array, cell_size: tuple[float, float]) -> Array:
     """A grid of the number of the sample that lies nearest on the ground."""
-    numbers = np.full(land.grid.shape, -1, np.int32)
-    numbers.reshape(-1)[cells] = np.arange(len(cells))
-    rows, columns = ndimage.distance_transform_edt(
-        numbers < 0, land.grid.relative_cell_size, return_distances=False, return_indices=True
-    )
-    return numbers[rows, columns]
+    width, order = like.shape[1], np.argsort(cells, kind="stable")
+    rising = cells[order].astype(np.int64)
+
+    def mark(rows: slice) -> np.ndarray:
+        numbers = np.full((rows.stop - rows.start, width), -1, np.int32)
+        own = slice(*rising.searchsorted([rows.start * width, rows.stop * width]))
+        numbers.reshape(-1)[rising[own] - rows.start * width] = order[own]
+        return numbers
+
+    numbers = by_rows(mark, like, np.int32)
+    return filled(numbers, numbers >= 0, cell_size)
 
 
 def _file_names(prefix: str, drivers: Sequence[str]) -> list[str]:

@@ -10,6 +10,7 @@ import numpy as np
 from gsvm_gpu.backends import Array
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.grids.land import count_cells
+from gsvm_gpu.grids.tiles import kept
 from gsvm_gpu.io.study import Study
 from gsvm_gpu.io.study.scenarios import BASE, changed_keys
 from gsvm_gpu.pipeline.class_forecast import ClassForecast
@@ -21,9 +22,10 @@ from gsvm_gpu.workflows.accounts import Row
 from gsvm_gpu.workflows.extras import check_requests
 from gsvm_gpu.workflows.landscape import Landscape
 from gsvm_gpu.workflows.loading import models_to_use
-from gsvm_gpu.workflows.memory import check_run_memory
+from gsvm_gpu.workflows.memory import check_run_memory, untileable
 from gsvm_gpu.workflows.page_facts import map_context, title_of, wants_figures
 from gsvm_gpu.workflows.review import Findings, examine
+from gsvm_gpu.workflows.timeline import change_years
 
 PAGE = "scenarios.html"
 _MAP_PIXELS = 700
@@ -65,7 +67,8 @@ class Scenario:
                     f"{self._base.grid}. Scenarios share one grid; make this a study of its own."
                 )
             check_requests(land)
-            check_run_memory(land)
+            if why := untileable(land.study):
+                check_run_memory(land, whole_because=why)
             findings = examine(land, models_to_use(land))
             if land.settings.automaton == "sleuth":
                 self._check_sleuth()
@@ -114,17 +117,10 @@ class ScenarioPage:
     ) -> None:
         """The study itself comes first."""
         is_of_classes, sample = isinstance(forecast, ClassForecast), self._atlas.sample
-        cells = (
-            forecast.changes.cells if isinstance(forecast, ClassForecast) else forecast.new.cells
-        )
-        changed, start = (
-            land.backend.xp.zeros(land.grid.shape, bool),
-            land.state(land.settings.period[0]),
-        )
-        changed.reshape(-1)[cells] = True
+        changed, start = kept(change_years(forecast) != 0), land.state(land.settings.period[0])
         if not scenario:
             self._changed_in_base = changed
-        shared = count_cells(self._changed_in_base.reshape(-1)[cells])
+        shared = count_cells(self._changed_in_base & changed)
         keys = changed_keys(self._base.study.scenarios[scenario.name]) if scenario else {}
         excluded, late = (
             land.excluded,
@@ -149,7 +145,7 @@ class ScenarioPage:
             closed=closed & valid,
             changed=sample(changed),
             classes=sample(forecast.land()) if isinstance(forecast, ClassForecast) else None,
-            cells=len(cells),
+            cells=forecast.placed,
             shared=shared,
             has_demand=forecast.demand is not None,
         )
