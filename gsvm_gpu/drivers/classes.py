@@ -1,8 +1,8 @@
 """Grids of classes: counting, selecting and dummy coding."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
-from functools import partial
+from collections.abc import Collection, Mapping
+from functools import partial, reduce
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from gsvm_gpu.grids.tiles import by_rows, cellwise, over_tiles
 from gsvm_gpu.wrong_types import naming_wrong_types
 
 MAX_CLASSES = 65_535
+_FEW_CLASSES = 24
 
 
 def count_classes(values: Array, where: Array) -> dict[int, int]:
@@ -25,25 +26,29 @@ def count_classes(values: Array, where: Array) -> dict[int, int]:
     backend, values = backend_of(values, where), as_grid(values, "values")
     values, where = map(backend.asarray, (values, as_mask(where, "where", values.shape)))
 
-    def count_tile(rows: slice) -> dict[int, int]:
-        codes, chosen = values[rows], where[rows]
-        parts = strips(codes.shape, backend.window_cells(1 << 18))
-        return _added(_count_strip(codes[part].ravel(), chosen[part].ravel()) for part in parts)
+    def count_tile(rows: slice) -> Counter[int]:
+        codes, chosen, counts = values[rows], where[rows], Counter[int]()
+        for part in strips(codes.shape, backend.window_cells(1 << 18)):
+            _add(counts, _count_strip(codes[part].ravel(), chosen[part].ravel(), counts))
+        return counts
 
-    return dict(sorted(_added(over_tiles(count_tile, values)).items()))
+    return dict(sorted(reduce(_add, over_tiles(count_tile, values)).items()))
 
 
-def _added(parts: Iterable[dict[int, int]]) -> dict[int, int]:
-    counts: Counter[int] = Counter()
-    for part in parts:
-        counts.update(part)
-        if len(counts) > MAX_CLASSES:
-            raise InputError(f"found over {MAX_CLASSES:,} different values; expected classes")
+def _add(counts: Counter[int], more: Mapping[int, int]) -> Counter[int]:
+    counts.update(more)
+    if len(counts) > MAX_CLASSES:
+        raise InputError(f"found over {MAX_CLASSES:,} different values; expected classes")
     return counts
 
 
-def _count_strip(values: Array, where: Array) -> dict[int, int]:
+def _count_strip(values: Array, where: Array, expected: Collection[int]) -> dict[int, int]:
+    """Comparing with a few `expected` codes is several times quicker than a histogram."""
     backend = backend_of(values)
+    if 0 < len(expected) <= _FEW_CLASSES:
+        known = {code: count_cells(equals_code(values, code) & where) for code in expected}
+        if sum(known.values()) == count_cells(where):
+            return known
     if values.itemsize == 1:
         counts = backend.xp.zeros(256, np.int64)
         backend.measures.add_counts(counts, (values.view(np.uint8) * where).astype(np.uint32))

@@ -2,12 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
+from operator import add
 
 import numpy as np
 
 from gsvm_gpu.backends import Array, backend_of
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.grids.land import LandState
+from gsvm_gpu.grids.tiles import over_strips
 from gsvm_gpu.validation.agreement import Table, tabulate
 from gsvm_gpu.validation.change import transition_matrix
 
@@ -56,22 +59,35 @@ def interval_change(states: Sequence[LandState], area: float | Array) -> Interva
             "extents and nodata values."
         )
 
-    def amounts(cells: Table, maps: dict[str, Array], where: Array, sizes: Array) -> Amounts:
+    def amounts(cells: Table, maps: dict[str, Array], where: Array, sizes: Array) -> np.ndarray:
+        """Cells, and then square metres."""
         places = np.ix_(*[np.searchsorted(whole.codes, cells.codes)] * 2)
-        found = Amounts(np.zeros_like(whole.counts), np.zeros(whole.counts.shape))
-        metres = cells.counts * area if is_uniform else tabulate(maps, where, sizes).counts
-        found.cells[places] = cells.counts
-        found.hectares[places] = metres / _SQUARE_METRES_A_HECTARE
+        found = np.zeros((2, *whole.counts.shape))
+        found[0][places] = cells.counts
+        found[1][places] = (
+            cells.counts * area if is_uniform else tabulate(maps, where, sizes).counts
+        )
         return found
 
     is_uniform, codes = isinstance(area, float), tuple(whole.codes.tolist())
-    found = IntervalChange((before.year, after.year), codes, amounts(whole, grids, valid, area))
+    matrix = _in_hectares(amounts(whole, grids, valid, area))
+    found = IntervalChange((before.year, after.year), codes, matrix)
     if not later:
         return found
-    first, second = grids.values()
-    changed = backend_of(valid).xp.flatnonzero((first != second) & valid & later[0].valid)
-    maps = {name: grid.take(changed) for name, grid in grids.items()}
-    sizes = area if isinstance(area, float) else area.take(changed)
-    is_back = later[0].classes.read(slice(None)).take(changed) == first.take(changed)
-    followed, back = (amounts(tabulate(maps, each), maps, each, sizes) for each in (None, is_back))
+    third, known = later[0].classes.read(slice(None)), valid & later[0].valid
+
+    def follow(rows: slice) -> np.ndarray:
+        first, second = (grid[rows] for grid in grids.values())
+        changed = backend_of(first).xp.flatnonzero((first != second) & known[rows])
+        maps = {name: part.take(changed) for name, part in zip(grids, (first, second), strict=True)}
+        sizes = area if isinstance(area, float) else area[rows].take(changed)
+        is_back = third[rows].take(changed) == first.take(changed)
+        return np.array([amounts(tabulate(maps, w), maps, w, sizes) for w in (None, is_back)])
+
+    followed, back = map(_in_hectares, reduce(add, over_strips(follow, valid, 1 << 21)))
     return replace(found, followed=followed, reversed=back)
+
+
+def _in_hectares(cells_and_metres: np.ndarray) -> Amounts:
+    cells, metres = cells_and_metres
+    return Amounts(cells.astype(np.int64), metres / _SQUARE_METRES_A_HECTARE)

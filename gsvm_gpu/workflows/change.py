@@ -1,6 +1,7 @@
 """`gsvm change`: how the land changed between a study's maps."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
@@ -14,6 +15,7 @@ from gsvm_gpu.grids.legend import Legend
 from gsvm_gpu.grids.transitions import MAX_LAND_CLASSES
 from gsvm_gpu.io.companions import data_files
 from gsvm_gpu.io.in_memory import study_source
+from gsvm_gpu.io.memory import HOST
 from gsvm_gpu.io.results import write_csv
 from gsvm_gpu.io.study.land import LandSettings
 from gsvm_gpu.io.study.load import parse_study
@@ -23,16 +25,18 @@ from gsvm_gpu.pipeline.past_change import IntervalChange, interval_change
 from gsvm_gpu.progress import stage
 from gsvm_gpu.report.change_page import ChangePage, write_change_page
 from gsvm_gpu.report.class_maps import ClassAtlas
-from gsvm_gpu.workflows.arguments import Folder, StudySource, checked
+from gsvm_gpu.workflows.arguments import Folder, Memory, StudySource, checked
 from gsvm_gpu.workflows.context import execution_context
 from gsvm_gpu.workflows.destination import as_folder, results_folder, written_file
 from gsvm_gpu.workflows.display import Summary, html_table
 from gsvm_gpu.workflows.landscape import constraints, land_maps, legends
+from gsvm_gpu.workflows.memory import tiles_if_needed
 from gsvm_gpu.workflows.page_facts import context_of_maps, title_from_name
 
 _PAGE = "change.html"
 _TABLES = "intervals", "classes", "transitions", "intensity"
 _MANY_MAPS = 6  # With more, the page draws them smaller.
+_WHOLE, _SCRATCH = 24, 10  # Bytes a cell: in memory, or else on disk.
 
 
 @dataclass(frozen=True, repr=False)
@@ -69,6 +73,8 @@ def change(
     years: Sequence[int] = (),
     device: str = "auto",
     threads: int | None = None,
+    memory: Memory = None,
+    scratch: Folder | None = None,
 ) -> ChangeResult:
     """Describe the change between each land map and the next.
 
@@ -81,7 +87,7 @@ def change(
         The folder for the CSV files and change.html. By default, no file is written.
     years : sequence of int, optional
         The maps to use. By default, all.
-    device, threads : optional
+    device, threads, memory, scratch : optional
         As for `run`.
 
     Returns
@@ -95,11 +101,15 @@ def change(
     names += [
         _matrix_name(each, unit) for each in pairwise(dates) for unit in ("cells", "hectares")
     ]
+    inputs, legend = [study, *data_files([land])], land.legend
     with (
-        execution_context(device, threads) as (backend, log),
-        results_folder(out, "change", names, inputs=[study, *data_files([land])]) as folder,
+        execution_context(device, threads, None, memory, scratch) as (backend, log),
+        ExitStack() as stack,
     ):
-        grid, legend = land_maps.study_grid(next(iter(land.maps.values()))), land.legend
+        grid = land_maps.study_grid(next(iter(land.maps.values())))
+        needs = [(HOST, _WHOLE), (backend, _WHOLE)]
+        stack.enter_context(tiles_if_needed(grid, backend, needs, _SCRATCH, inputs, out))
+        folder = stack.enter_context(results_folder(out, "change", names, inputs=inputs))
         atlas = ClassAtlas(grid, legend, 1000 if len(dates) <= _MANY_MAPS else 500)
         areas = cell_areas(grid, backend)
         area = float(grid.cell_area) if areas is None else areas

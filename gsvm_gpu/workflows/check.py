@@ -1,6 +1,7 @@
 """Describing a study's data, and finding what would spoil a run, before any model is fitted."""
 
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -12,6 +13,7 @@ from gsvm_gpu.grids.land import count_cells
 from gsvm_gpu.growth.roads import LEVELS
 from gsvm_gpu.io.in_memory import study_source
 from gsvm_gpu.io.layers import read_layer
+from gsvm_gpu.io.memory import HOST
 from gsvm_gpu.io.rasters import Aligned
 from gsvm_gpu.io.study import LayerSpec, load_study
 from gsvm_gpu.io.study.layers import layers_in
@@ -23,13 +25,14 @@ from gsvm_gpu.pipeline.past_change import matrix_between
 from gsvm_gpu.pipeline.simulation import open_cells
 from gsvm_gpu.progress import Record, listening, stage
 from gsvm_gpu.validation.class_scores import transitions_in
-from gsvm_gpu.workflows.arguments import StudySource, checked
+from gsvm_gpu.workflows.arguments import Folder, Memory, StudySource, checked
+from gsvm_gpu.workflows.context import within_limits
 from gsvm_gpu.workflows.display import Summary, html_table
 from gsvm_gpu.workflows.extras import check_requests
 from gsvm_gpu.workflows.landscape import Landscape
 from gsvm_gpu.workflows.landscape.drivers import MAX_DUMMIES
 from gsvm_gpu.workflows.loading import models_to_use
-from gsvm_gpu.workflows.memory import check_run_memory
+from gsvm_gpu.workflows.memory import PREPARING, check_run_memory, tiles_if_needed, untileable
 from gsvm_gpu.workflows.review import Findings, PeriodFacts, examine, value_ranges
 from gsvm_gpu.workflows.scenarios import Scenario
 
@@ -111,6 +114,8 @@ def check(
     *,
     device: str = "auto",
     threads: int | None = None,
+    memory: Memory = None,
+    scratch: Folder | None = None,
     overrides: Mapping[str, Any] | None = None,
 ) -> StudyFacts:
     """Make the checks of a run, and describe its data, without fitting a model.
@@ -123,7 +128,7 @@ def check(
         As for `run`.
     device : "auto", "cpu" or "cuda"
         The device whose memory a run must fit. The checks themselves are made on the CPU.
-    threads, overrides : optional
+    threads, memory, scratch, overrides : optional
         As for `run`.
 
     Returns
@@ -131,10 +136,20 @@ def check(
     StudyFacts
     """
     study, record = study_source(study), Record()
-    with listening(record), limit_threads(threads):
+    with (
+        listening(record),
+        limit_threads(threads),
+        within_limits(memory, scratch),
+        ExitStack() as stack,
+    ):
         landscape = Landscape(load_study(study, overrides))
         scenarios = load_scenarios(landscape.study, overrides)
-        check_run_memory(landscape, device=get_backend(device))
+        backend = get_backend(device)
+        if reason := next(
+            filter(None, map(untileable, [landscape.study, *scenarios.values()])), ""
+        ):
+            check_run_memory(landscape, device=backend, whole_because=reason)
+        stack.enter_context(_fitted_in_memory(landscape, may_tile=not reason))
         check_requests(landscape)
         loaded = models_to_use(landscape)
         found = examine(landscape, loaded)
@@ -154,6 +169,12 @@ def check(
             record.notes += scenario.labelled(scenario.notes, record.notes)
     facts.notes = record.notes
     return facts
+
+
+def _fitted_in_memory(land: Landscape, *, may_tile: bool) -> AbstractContextManager[bool]:
+    grids = len(land.years) + len(land.study.drivers)
+    needs = [(HOST, PREPARING + 2 * grids)] * may_tile
+    return tiles_if_needed(land.grid, HOST, needs, PREPARING + 4 * grids, land.inputs, None)
 
 
 def _describe_layers(landscape: Landscape, facts: StudyFacts) -> None:

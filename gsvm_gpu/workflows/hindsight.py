@@ -14,7 +14,7 @@ from gsvm_gpu.drivers.stack import DriverStack
 from gsvm_gpu.grids.grid import Grid
 from gsvm_gpu.grids.land import LandState, change_between, count_cells
 from gsvm_gpu.grids.layer import ArrayLayer
-from gsvm_gpu.grids.tiles import at_cells, cellwise, over_tiles
+from gsvm_gpu.grids.tiles import at_cells, cellwise, kept, over_tiles
 from gsvm_gpu.grids.transitions import NO_CLASS, ClassMap
 from gsvm_gpu.io.bands import same_cells
 from gsvm_gpu.io.companions import data_files
@@ -103,9 +103,9 @@ def _giving_classes_away(
 def _separations(
     stack: DriverStack, names: list[str], start: LandState, end: LandState
 ) -> dict[str, float | None]:
-    change = change_between(start, end)
-    gained = sample_cells(change.gained, _GAINS_SAMPLED)
-    stayed = sample_cells(change.developable & ~change.gained, _OTHERS_SAMPLED)
+    developable = kept(start.developable)
+    gained = sample_cells(developable & end.urban, _GAINS_SAMPLED)
+    stayed = sample_cells(developable & end.developable, _OTHERS_SAMPLED)
     cells = np.concatenate([gained, stayed])
     *columns, distance = to_host(stack.select([*names, DISTANCE_TO_URBAN]).at(cells)).T
     grew = np.arange(len(cells)) < len(gained)

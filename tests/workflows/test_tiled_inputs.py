@@ -1,6 +1,7 @@
 """A study's inputs in tiny tiles: the same grids, notes and errors as in memory."""
 
 from contextlib import nullcontext
+from dataclasses import asdict
 
 import numpy as np
 import pytest
@@ -9,8 +10,10 @@ from affine import Affine
 from rasterio.crs import CRS as Crs
 from rasterio.features import rasterize
 
+import gsvm_gpu
 from gsvm_gpu.backends import Backend
-from gsvm_gpu.drivers import decay, interpolation
+from gsvm_gpu.drivers import decay, interpolation, slivers
+from gsvm_gpu.drivers.distance import distance_to, fill_gaps
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.grids.areas import cell_areas
 from gsvm_gpu.grids.grid import Grid
@@ -24,6 +27,7 @@ from gsvm_gpu.io.study import LayerSpec, load_study
 from gsvm_gpu.progress import Record, listening
 from gsvm_gpu.workflows.landscape import Landscape
 from gsvm_gpu.workflows.review import examine, value_ranges
+from tests.small_city import contents
 from tests.study_files import (
     CRS,
     NORTH,
@@ -212,7 +216,7 @@ graded = { path = "factors.tif", zones = [1, 3] }
 """
 VECTOR_STUDY = """
 [drivers]
-to_line = { path = "line.gpkg", derive = "distance", planned = [{ path = "plan.gpkg", year = 2012 }] }
+line = { path = "line.gpkg", derive = "distance", planned = [{ path = "plan.gpkg", year = 2012 }] }
 busy = { path = "line.gpkg", derive = "density", radius = 60 }
 rent = { path = "areas.gpkg", field = "rent" }
 rents = { path = "areas.gpkg", field = "rent", derive = "density", radius = 40 }
@@ -325,3 +329,38 @@ def test_gaps_are_filled_if_either_start_map_has_land_there(tmp_path):
     save_raster(tmp_path / "a.tif", np.where(ROWS < 5, np.nan, heights()))
     stack = landscape(tmp_path, '[drivers]\na = { path = "a.tif" }').drivers(2010)
     np.testing.assert_array_equal(driver(stack, "a")[0], heights()[5])
+
+
+@pytest.mark.parametrize("cell_size", [(30, 30), (45, 30), (20, 30)])
+def test_slivers_are_filled_as_any_gaps_are(monkeypatch, cell_size):
+    monkeypatch.setattr(slivers, "_MOST_GAPS", 1)
+    random = np.random.default_rng(0)
+    values, valid = random.random((19, 23), np.float32), random.random((19, 23)) < 0.25
+    needed, expected = distance_to(valid, cell_size) < 3 * min(cell_size), values.copy()
+    fill_gaps(expected, valid, cell_size)
+    with tiles_of(50):
+        for as_read in np.copy, tiled:
+            found = slivers.filled_nearby(*map(as_read, (values, valid, needed)), cell_size)
+            np.testing.assert_array_equal(untiled(found)[needed], expected[needed])
+            far = map(as_read, (values, valid & (ROWS[:19, :23] < 9), needed))
+            assert slivers.filled_nearby(*far, cell_size) is None
+
+
+def test_change_and_check_are_the_same(tmp_path):
+    degrees = Affine(0.1, 0, 10, 0, -0.1, 60)
+    for year, classes in zip(RADII, map(land, (2000, 2020, 2010)), strict=True):
+        save_raster(tmp_path / f"{year}.tif", classes, degrees, "EPSG:4326", nodata=255)
+    save_raster(tmp_path / "a.tif", np.where(OUTSIDE, np.nan, heights()), degrees, "EPSG:4326")
+    study = write_study(tmp_path, '[drivers]\na = { path = "a.tif" }')
+
+    def describe():
+        changed = gsvm_gpu.change(study, tmp_path / "out", device="cpu")
+        return {"change": changed.transitions, "files": contents(changed.out)} | asdict(
+            gsvm_gpu.check(study)
+        )
+
+    found = assert_the_same_in_tiles(describe, 1700)
+    assert sum(row["reversed_cells"] or 0 for row in found["change"]) == np.sum(
+        land(2010) != land(2020)
+    )
+    assert found["drivers"][0]["filled"] == OUTSIDE.sum()

@@ -96,6 +96,11 @@ class Landscape(Policy):
                 "study has no growing roads. Remove it."
             )
 
+    def forget(self) -> None:
+        """Let go of every grid that was read, so that it is read anew when it is next needed."""
+        self.store.clear()
+        vars(self).pop("_class_demand", None)
+
     def _read[Result](self, slot: Hashable, read: Callable[..., Result], *inputs: Any) -> Result:
         """`read(*inputs, grid, backend)`, kept until other inputs take its slot."""
         return self.store.call(read, *inputs, self.grid, self.backend, slot=slot)

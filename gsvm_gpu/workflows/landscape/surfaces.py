@@ -3,6 +3,8 @@
 import math
 import re
 from collections.abc import Sequence
+from functools import reduce
+from operator import or_
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +12,7 @@ import numpy as np
 from gsvm_gpu.backends import Array, Backend, backend_of, to_host
 from gsvm_gpu.drivers.classes import has_code
 from gsvm_gpu.drivers.distance import filled
+from gsvm_gpu.drivers.slivers import filled_nearby
 from gsvm_gpu.drivers.terrain import slope
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.grids.banding import cropped, pasted
@@ -47,12 +50,13 @@ def read_filled(
 ) -> Surface:
     """A layer of numbers, in which each gap takes the nearest value.
 
-    If it is needed only where `lands` are true, and has no gap there, its gaps stay 0.
+    If it is needed only where `lands` are true, the gaps elsewhere may stay 0.
     """
     layer = read_layer(file, grid, continuous=True)
     values, valid = backend.asarray(layer.values), backend.asarray(layer.valid)
-    if not lands or any((land.read(slice(None)) & ~valid).any() for land in lands):
-        values = fill(file, values, valid, grid)
+    needed = reduce(or_, (land.read(slice(None)) for land in lands)) if lands else None
+    nearby = None if needed is None else filled_nearby(values, valid, needed, grid.cell_size)
+    values = fill(file, values, valid, grid) if nearby is None else nearby
     return Surface(values, valid, layer.doubtful_frame)
 
 
