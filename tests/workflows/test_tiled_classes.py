@@ -1,0 +1,51 @@
+"""A study of all classes gives the same files by tiles as whole."""
+
+import gc
+
+import pytest
+
+from gsvm_gpu import run
+from gsvm_gpu.pipeline import class_model
+from tests.class_studies import class_maps, class_study
+from tests.tiling import leave_no_room, results, tiles_of
+from tests.workflows.test_large_regions import differing, press_ctrl_c
+
+STEERED = {
+    "land.urban": "Built",
+    "zones": "zones.tif",
+    "simulate": {
+        "period": [2004, 2008],
+        "demand": {"totals": {"Built": "+60 cells"}},
+        "update_every": 2,
+        "runs": 2,
+        "save_runs": 1,
+    },
+    "exclude.east": {"path": "east.tif", "from": "Forest", "from_year": 2007},
+    "incentives.east": {"path": "east.tif", "factor": 2},
+}
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory):
+    maps = class_maps((37, 40), classes=3)
+    return class_study(tmp_path_factory.mktemp("classes"), (1, 2, 3), maps=maps)
+
+
+def test_stages_and_late_policies_give_the_same_files(study, tmp_path):
+    run(study, tmp_path / "whole", overrides=STEERED)
+    with tiles_of(40 * 19):
+        run(study, tmp_path / "tiled", overrides=STEERED)
+    assert not differing(results(tmp_path / "tiled"), results(tmp_path / "whole"))
+
+
+def test_a_stopped_run_resumes_from_its_surfaces(study, tmp_path, monkeypatch):
+    keys = {"simulate.runs": 1, "zones": "zones.tif", "simulate.per_zone": True}
+    run(study, tmp_path / "whole", overrides=keys)
+    leave_no_room(monkeypatch, 1024)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("gsvm_gpu.pipeline.class_simulation.ClassSimulation.forecast", press_ctrl_c)
+        run(study, tmp_path / "tiled", overrides=keys)
+    gc.collect()
+    monkeypatch.setattr(class_model, "_log_odds", None)
+    run(study, tmp_path / "tiled", overrides=keys)
+    assert not differing(results(tmp_path / "tiled"), results(tmp_path / "whole"))
