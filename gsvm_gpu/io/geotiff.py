@@ -20,7 +20,7 @@ from gsvm_gpu.grids.legend import Legend
 from gsvm_gpu.io import categories
 from gsvm_gpu.io.manifest import sidecars
 from gsvm_gpu.io.styles import Style, write_raster_style
-from gsvm_gpu.io.tiff_blocks import FRAME, Blocks, block_side, creation_options, level_shapes
+from gsvm_gpu.io.tiff_blocks import FRAME, Blocks, block_side, level_shapes
 from gsvm_gpu.io.tiff_directories import (
     LONG,
     LONG8,
@@ -32,6 +32,8 @@ from gsvm_gpu.io.tiff_directories import (
     first_directory,
 )
 
+# Older programs cannot read ZSTD.
+_FORMAT = {"driver": "GTiff", "compress": "deflate", "bigtiff": "yes", "endianness": "little"}
 _MAX_CLASSIC_BYTES = 2**32 - 1
 _SUBFILE_TYPE, _WIDTH, _HEIGHT = 254, 256, 257
 _OVERVIEW_TAGS = 258, 259, 262, 277, 284, 317, 320, 322, 323, 338, 339, 42113
@@ -102,7 +104,8 @@ def _tags(
     """The tags that GDAL gives such a file of a single cell, and whether they hold its CRS."""
     if grid.transform.is_identity:  # `catch_warnings` would not be safe in threads.
         warnings.simplefilter("ignore", NotGeoreferencedWarning)
-    dtype, options = bands[0].dtype, creation_options(block_side(grid.shape))
+    dtype, side = bands[0].dtype, block_side(grid.shape)
+    options = _FORMAT | {"tiled": True, "blockxsize": side, "blockysize": side}
     about = {"crs": grid.crs, "transform": grid.transform, "dtype": dtype, "nodata": nodata}
     with gdal_errors(), MemoryFile() as memory:
         with rasterio.open("", "w+", "MEM", 1, 1, len(bands), **about) as plain:
