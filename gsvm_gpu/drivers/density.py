@@ -82,16 +82,17 @@ class DensityLayer:
         """The window's densities. They are written to `out`, C-contiguous float32, if given."""
         if out is None:
             out = self.backend.xp.empty(window_shape(window, self.shape), np.float32)
-        (source, down, across), (rows, columns) = self._blur, window_slices(window, self.shape)
         if out.size:
-            self.backend.filters.blur(Blur(*_under(source, down, rows), across), rows, columns, out)
+            self.backend.filters.blur(*self._within(window), out)
         return out
 
     def take(self, window: Window, cells: Array) -> Array:
         """The densities at some flat indices within a window."""
+        return self.backend.filters.blur_at(*self._within(window), cells)
+
+    def _within(self, window: Window) -> tuple[Blur, slice, slice]:
         (source, down, across), (rows, columns) = self._blur, window_slices(window, self.shape)
-        blur = Blur(*_under(source, down, rows), across)
-        return self.backend.filters.blur_at(blur, rows, columns, cells)
+        return Blur(*_under(source, down, rows), across), rows, columns
 
 
 def _under(source: Array, taps: Taps, lines: slice) -> tuple[Array, Taps]:

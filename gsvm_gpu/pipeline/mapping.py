@@ -14,7 +14,7 @@ from gsvm_gpu.grids.grid import Grid
 from gsvm_gpu.grids.land import Change, LandState
 from gsvm_gpu.grids.layer import map_strips, strips
 from gsvm_gpu.grids.tiles import blank, by_rows, by_tiles, kept_together
-from gsvm_gpu.grids.tiling import STRIP_CELLS
+from gsvm_gpu.grids.tiling import workers_device
 from gsvm_gpu.growth.variation import SHIFTS_PER_UNIT
 from gsvm_gpu.pipeline.estimators import growth_probability, log_odds
 from gsvm_gpu.pipeline.samples import Columns
@@ -22,6 +22,8 @@ from gsvm_gpu.pipeline.scene import driver_of_each_column
 from gsvm_gpu.pipeline.settings import COVER, DISTANCE_TO_URBAN
 from gsvm_gpu.progress import note, stage
 
+# Local models score squares of cells together, and densities read the rows around a strip.
+_STRIP_CELLS, _LEAST_ROWS = 1 << 17, 4
 # A suitability in float32 cannot tell greater odds apart.
 _MAX_LOG_ODDS = 12
 
@@ -75,9 +77,11 @@ def map_outputs(
     backend, developable, width = drivers.backend, where.developable, grid.shape[1]
     drivers = select_columns(drivers, columns)
     low, factor = (backend.asarray(each, np.float32) for each in (columns.low, columns.factor))
+    size = max(_STRIP_CELLS, _LEAST_ROWS * width // backend.window_cells(1))
 
     def map_tile(tile: slice) -> list[Array]:
         wanted, shared = developable[tile], Shared(as_it_is, outputs)
+        device = workers_device() or backend
         maps = [backend.xp.full(wanted.shape, o.unscored, o.unscored.dtype) for o in outputs]
 
         def score(own: slice) -> None:
@@ -85,16 +89,16 @@ def map_outputs(
             if len(cells):
                 X = drivers.table(slice(top, tile.start + own.stop), cells, low, factor)
                 places = grid.coordinates(cells + top * width)
-                found = call(_score_table, shared, X, places, backend=backend)
+                found = call(_score_table, shared, X, places, grid.size, backend=device)
                 for mapped, values in zip(maps, found, strict=True):
                     mapped[own].reshape(-1)[cells] = backend.asarray(values, mapped.dtype)
             advance(own.stop - own.start)
 
         with stage("Mapping suitability", len(wanted)) as advance:
             if cluster_backend():
-                map_calls(score, strips(wanted.shape, STRIP_CELLS))
+                map_calls(score, strips(wanted.shape, 2 * size))
             else:
-                map_strips(backend, score, wanted.shape, STRIP_CELLS)
+                map_strips(backend, score, wanted.shape, size)
         return maps
 
     return by_tiles(map_tile, developable, *(each.unscored.dtype for each in outputs))
@@ -107,7 +111,7 @@ def worked_out(*maps: Array, lasting: bool = True) -> list[Array]:
 
 
 def _score_table(
-    outputs: Sequence[Output], X: Array, coords: Array, backend: Backend
+    outputs: Sequence[Output], X: Array, coords: Array, region_cells: int, backend: Backend
 ) -> list[Array]:
     X, coords = backend.asarray(X), backend.asarray(coords)
     # Refits come with their model's own log-odds.
@@ -118,7 +122,7 @@ def _score_table(
         if output.name == "probability":
             return growth_probability(output.part, backend, X, coords)
         if output.part not in fits:
-            return log_odds(output.part, backend, X, coords)
+            return log_odds(output.part, backend, X, coords, region_cells)
         own, refit = fits[output.part][0], fits[output.part][output.refit]
         if not output.refit:
             return own

@@ -9,7 +9,7 @@ from gsvm_gpu.grids.grid import Grid
 from gsvm_gpu.grids.land import Change
 from gsvm_gpu.grids.tiles import by_rows, kept, kept_together
 
-_STRIP_CELLS = 1 << 16
+_STRIP_CELLS = 1 << 17
 # Where past growth misleads, nearness to urban land usually still holds.
 _BESIDE_URBAN = np.float32(0.3)
 # Land that was urban and no longer is, and the land beside it, is often mapped as urban next time.

@@ -42,6 +42,14 @@ def test_a_table_holds_the_scaled_cells_of_a_window(stack):
     np.testing.assert_array_equal(stack.table(window, cells), expected)
 
 
+@pytest.mark.parametrize(("drivers", "cells"), [(4, 16), (5, 33), (18, 15), (19, 100)])
+def test_wide_tables_are_scaled_as_numpy_scales_them(drivers, cells):
+    values, (low, factor) = A[:drivers, :cells], B[:2, :drivers]
+    stack = DriverStack((1, cells), {str(at): row[None] for at, row in enumerate(values)})
+    table = stack.table(slice(0, 1), np.arange(cells), low, factor)
+    np.testing.assert_array_equal(table, (values.T - low) * factor)
+
+
 def test_gaps_follow_the_layers(stack):
     assert stack.gaps.tolist() == [1, 2, 5]
     assert stack.select(["c", "b"]).gaps.tolist() == [2, 5]

@@ -5,11 +5,12 @@ import numpy as np
 from gsvm_gpu.backends.cpu import simd
 from gsvm_gpu.backends.cpu.compiling import compiled, inlined
 from gsvm_gpu.backends.cpu.simd import LANES, Vector
+from gsvm_gpu.backends.cpu.tables import transpose
 from gsvm_gpu.backends.cpu.threads import for_spans
 from gsvm_gpu.backends.protocol.filters import Blur, Taps
 
 _BLOCK = 4 * LANES  # Cells whose sums are kept in registers.
-_CACHED_COLUMNS = 512  # So many columns of all the rows in one sum fit the first-level cache.
+_CACHED_COLUMNS = 256  # So many columns of all the rows in one sum fit the first-level cache.
 _COST_OF_ONE_CELL = 200  # Against that of a cell in a whole window.
 _UNCHANGED = np.ones(1, np.float32)
 
@@ -22,10 +23,10 @@ def resample(values: np.ndarray, down: Taps, across: Taps, back: Taps) -> np.nda
             band = out[top : min(top + _BLOCK, stop)]
             _mix_rows(values, down, _UNCHANGED, top, 0, band)
             columns, thinned = (np.empty((t.lines, len(band)), np.float32) for t in (back, across))
-            _transpose(band, columns)
+            transpose(band, columns)
             _mix_rows(columns, across, _UNCHANGED, 0, 0, thinned)
             _mix_rows(thinned, back, _UNCHANGED, 0, 0, columns)
-            _transpose(columns, band)
+            transpose(columns, band)
 
     for_spans(resample_bands, len(out), grain=_BLOCK)
     return out
@@ -60,44 +61,46 @@ def _mix_cells(
 
 
 @compiled
-def _transpose(source: np.ndarray, out: np.ndarray) -> None:
-    height, width = source.shape
-    for top in range(0, height, LANES):
-        for left in range(0, width, LANES):
-            for column in range(left, min(left + LANES, width)):
-                for row in range(top, min(top + LANES, height)):
-                    out[np.uintp(column), np.uintp(row)] = source[np.uintp(row), np.uintp(column)]
-
-
-@compiled
 def _mix_rows(
     source: np.ndarray, taps: Taps, across: np.ndarray, top: int, left: int, out: np.ndarray
 ) -> None:
     """Fill `out` with the window of a blur whose corner is at `top`, `left`."""
     (height, width), radius = out.shape, len(across) // 2
     mixed = np.empty(_CACHED_COLUMNS + 2 * radius, np.float32)
-    for start in range(0, width, _CACHED_COLUMNS):
-        count, origin = min(_CACHED_COLUMNS, width - start), left + start - radius
+    columns = _CACHED_COLUMNS - 2 * radius % _BLOCK  # With their margins, they are whole blocks.
+    for start in range(0, width, columns):
+        count, origin = min(columns, width - start), left + start - radius
         west, east = max(origin, 0), min(origin + count + 2 * radius, source.shape[1])
-        mixed[:] = 0
+        mixed[:], searched = 0, 0
         for row in range(height):
-            if radius:
-                _mix_row(source, taps, top + row, west, east - west, mixed, west - origin)
-                _smooth_line(mixed, across, count, out, row * width + start)
+            turn, phase = divmod(top + row, len(taps.weights))
+            begin, to = taps.first + taps.step * turn, row * width + start
+            first, stop = max(begin, 0), min(begin + taps.weights.shape[1], len(source))
+            searched = _next_row_with_values(source, max(first, searched), stop, west, east)
+            weights, at = (
+                taps.weights[phase, first - begin : stop - begin],
+                first * source.shape[1] + west,
+            )
+            if searched >= stop:  # Far from any value, as much of a region is.
+                out[row, start : start + count] = 0
+            elif radius:
+                _mix_line(source, at, weights, east - west, mixed, west - origin)
+                _smooth_line(mixed, across, count, out, to)
             else:
-                _mix_row(source, taps, top + row, west, count, out, row * width + start)
+                _mix_line(source, at, weights, count, out, to)
 
 
 @inlined
-def _mix_row(
-    source: np.ndarray, taps: Taps, row: int, west: int, count: int, out: np.ndarray, to: int
-) -> None:
-    """Write `count` cells of one mixed row, from column `west` on, to the flat index `to`."""
-    turn, phase = divmod(row, len(taps.weights))
-    begin = taps.first + taps.step * turn
-    skipped = max(0, -begin)
-    weights = taps.weights[phase, skipped : max(0, len(source) - begin)]
-    _mix_line(source, (begin + skipped) * source.shape[1] + west, weights, count, out, to)
+def _next_row_with_values(source: np.ndarray, row: int, stop: int, west: int, east: int) -> int:
+    """The first row from `row` to `stop` that may not be all 0 in those columns."""
+    while row < stop and east - west >= LANES:
+        is_zero = simd.load(source, row * source.shape[1] + east - LANES) == 0
+        for x in range(west, east - LANES, LANES):
+            is_zero &= simd.load(source, row * source.shape[1] + x) == 0
+        if simd.count(is_zero) < LANES:
+            break
+        row += 1
+    return row
 
 
 @inlined

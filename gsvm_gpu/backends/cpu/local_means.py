@@ -275,6 +275,8 @@ def _average(
         _gather_places(given_places, order, start, scratch.places)
         for lane in range(LANES):
             cells.starts[lane] = item(order, start + lane) * X.shape[1]
+            ahead = item(order, min(start + LANES, count - LANES) + lane)
+            simd.prefetch(X, (ahead + 1) * X.shape[1] - 1)
         used = cells.used[: load_cells(X, models.centre, 1.0, cells)]
         in_doubt = _choose_sites(models, sites, lists.squared, surely_within, scratch)
         _find_powers(models.table, sites, cells.values, used, scratch.powers)

@@ -16,6 +16,8 @@ from gsvm_gpu.backends.protocol.svm import FARTHEST_POINT
 Reals = NDArray[np.floating]
 Indices = NDArray[np.int32]
 
+_CACHED_ROWS = 64
+
 
 def _shuffle(builder: Any, a: Any, b: Any, lanes: Any) -> Any:
     lanes = list(lanes)
@@ -71,6 +73,26 @@ def _store_columns(_: Any, table: Any, start: Any, width: Any, columns: Any) -> 
             at = builder.add(at, step)
 
     return types.none(table, types.int64, types.int64, columns), generate
+
+
+@compiled
+def transpose(source: Reals, out: Reals) -> None:
+    height, width = source.shape
+    if height < 4 or width < LANES:
+        for row in range(height):
+            for column in range(width):
+                out[column, row] = source[row, column]
+        return
+    # At the ends, blocks overlap those before.
+    for band in range(0, height, _CACHED_ROWS):
+        for block in range(0, width, LANES):
+            left = min(block, width - LANES)
+            for group in range(band, min(band + _CACHED_ROWS, height), 4):
+                top = min(group, height - 4)
+                at = top * width + left
+                a, b = load(source, at), load(source, at + width)
+                c, d = load(source, at + 2 * width), load(source, at + 3 * width)
+                _store_columns(out, left * height + top, height, (a, b, c, d))
 
 
 def scaled_table(planes: Reals, low: Reals, factor: Reals) -> Reals:
@@ -154,6 +176,9 @@ def load_next_cells(X: Reals, start: int, centre: Reals, scale: float, cells: Ce
     """`load_cells` of the rows from `start` on. The last row of X stands in for any past it."""
     for lane in range(LANES):
         cells.starts[lane] = min(start + lane, len(X) - 1) * X.shape[1]
+    ahead = (start + 2 * LANES) * X.shape[1]
+    for at in range(ahead, min(ahead + LANES * X.shape[1], X.size), LANES):
+        simd.prefetch(X, at)
     return load_cells(X, centre, scale, cells)
 
 
