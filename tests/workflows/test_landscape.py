@@ -76,7 +76,7 @@ def test_any_whole_codes_and_a_class_at_one_date_only(tmp_path):
     [
         (land(2000) == 1, 0, 'no open land.*nodata value is 0.*nodata = "none"'),
         (land(2000) + 10, None, "no urban cell.*11, 12, 13"),
-        (land(2000) / 2, None, "found the value 0.5"),
+        (land(2000) / 2, None, "found the value 1.5"),
     ],
 )
 def test_unusable_land_maps_name_the_cause(tmp_path, classes, nodata, message):
