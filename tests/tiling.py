@@ -24,3 +24,17 @@ def tiled(array):
 def untiled(grid):
     """Any grid as an array on the host."""
     return to_host(whole(grid))
+
+
+def leave_no_room(monkeypatch, cells):
+    """Make commands find that no region fits, and cut it into tiles of `cells`, a power of 2."""
+    monkeypatch.setattr("gsvm_gpu.workflows.memory.room_for_grids", lambda where: 0)
+    monkeypatch.setattr("gsvm_gpu.workflows.memory.STRIP_CELLS", cells)
+    monkeypatch.setattr("gsvm_gpu.workflows.memory._MOST_TILE_CELLS", cells)
+
+
+def results(folder):
+    """Each file's bytes, but for those that hold times."""
+    timed = "run.json", ".gsvm-results.json"
+    files = (path for path in folder.rglob("*") if path.is_file() and path.name not in timed)
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}

@@ -61,6 +61,11 @@ class Backend:
         return self._topic("device").window_cells(cached)
 
     @property
+    def strip_factor(self) -> int:
+        """As `window_cells`, but as a factor that does not depend on the free memory."""
+        return self._topic("device").STRIP_FACTOR
+
+    @property
     def streams(self) -> int | None:
         """How many threads can keep this device busy, or None for as many as are allowed."""
         return self._topic("device").STREAMS

@@ -12,6 +12,8 @@ import uuid
 import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import lru_cache
+from io import BytesIO
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, BinaryIO, ClassVar
@@ -19,6 +21,8 @@ from typing import Any, BinaryIO, ClassVar
 import numpy as np
 
 from gsvm_gpu.errors import OutputError
+
+_CUT_SHORT = "A file there is cut short"
 
 
 def digest(recipe: Any) -> str:
@@ -95,21 +99,30 @@ class Shelf:
             return [_read(file, slice(0 if at < skip else None)) for at in range(count)][skip:]
 
     def rows(self, tile: int, rows: slice) -> np.ndarray:
-        """Some rows of a tile's first array. One that has no rows but a single value is whole."""
+        """Some rows of a tile's first array."""
         with _explained(self.folder.parent), self._file(tile).open("rb") as file:
-            return _read(file, rows, least_axes=2)
+            return _read(file, rows)
 
 
-def _read(file: BinaryIO, rows: slice, least_axes: int = 1) -> np.ndarray:
+@lru_cache(maxsize=256)
+def _parse_header(header: bytes) -> tuple[Any, ...]:
+    """NumPy takes longer over this than over reading a strip."""
+    try:
+        return np.lib.format.read_array_header_1_0(BytesIO(header))
+    except ValueError as error:
+        raise OSError(0, _CUT_SHORT) from error
+
+
+def _read(file: BinaryIO, rows: slice) -> np.ndarray:
     """Read, not mapped, so that it counts as this process's memory only while it is in use."""
-    np.lib.format.read_magic(file)
-    shape, _, dtype = np.lib.format.read_array_header_1_0(file)
-    wanted = range(shape[0])[rows if len(shape) >= least_axes else slice(None)]
+    length = file.read(np.lib.format.MAGIC_LEN + 2)[-2:]
+    shape, _, dtype = _parse_header(length + file.read(int.from_bytes(length, "little")))
+    wanted = range(shape[0])[rows]
     values = np.empty((len(wanted), *shape[1:]), dtype)
     row_bytes = math.prod(shape[1:]) * dtype.itemsize
     file.seek(wanted.start * row_bytes, 1)
     if values.size and file.readinto(values.data) != values.nbytes:  # type: ignore[attr-defined]
-        raise OSError(0, "A file there is cut short")
+        raise OSError(0, _CUT_SHORT)
     file.seek((shape[0] - wanted.stop) * row_bytes, 1)
     return values
 

@@ -18,12 +18,15 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from gsvm_gpu.backends import Array, Backend, backend_of, to_host
+from gsvm_gpu.backends.cpu.threads import map_threads
 from gsvm_gpu.grids.layer import Window, map_strips, strips, window_slices
 from gsvm_gpu.grids.scratch import Shelf
 from gsvm_gpu.grids.tiling import STRIP_CELLS, Tiling, current_tiling, task_memory
 
 type RowsOf = Callable[[slice], Array]
 """Gives whole rows of a grid, as an array on its device."""
+
+_BLOCK_COLUMNS = 128
 
 
 class Tiled(ABC):
@@ -205,36 +208,52 @@ class _ReadAhead(Tiled):
 
 
 class _Stored(Tiled):
-    """In files of `height` rows. Bools are bits, and a tile of one value is just that value."""
+    """In files of `height` rows. Bools are bits.
+
+    Columns that do not vary within a file, as over the sea, are kept only in its first row.
+    """
 
     def __init__(self, like: Tiled, shelf: Shelf, height: int, source: Tiled | None = None) -> None:
         super().__init__(like.shape, like.dtype, like.backend, like.tiling)
-        self._shelf, self._height, self._source = shelf, height, source
+        self._shelf, self._height, self.source = shelf, height, source
 
     def make(self, tile: int, source: Tiled) -> None:
         if self._shelf.has(tile):
             return
         values = source[tile * self._height : (tile + 1) * self._height]
-        values = source.backend.download_mask(values) if self.dtype == bool else to_host(values)
-        bits = values.view(f"u{self.itemsize}")
-        if all((part == bits[0, 0]).all() for part in (bits[0], bits[:, 0], bits)):
-            values = values[0, :1]
-        elif self.dtype == bool:
-            values = np.packbits(values, axis=1)
-        self._shelf.put(tile, [values])
+        if self.dtype == bool:
+            values = np.packbits(source.backend.download_mask(values), axis=1)
+        values = to_host(values)
+        spans = _varying_spans(values)
+        varying = [values[:, start:stop] for start, stop in spans] or [values[:, :0]]
+        packed = np.hstack(varying) if len(varying) > 1 else varying[0]
+        self._shelf.put(tile, [packed, values[0], spans])
 
     def _part(self, tile: int, rows: slice) -> np.ndarray:
-        if self._source is not None:
-            self.make(tile, self._source)
+        if self.source is not None:
+            self.make(tile, self.source)
         values, width = self._shelf.rows(tile, rows), self.shape[1]
-        if values.ndim == 1:
-            return np.full((rows.stop - rows.start, width), values[0])
+        if values.shape[1] < (-(-width // 8) if self.dtype == bool else width):
+            packed, (first_row, spans) = values, self._shelf.get(tile, 3, skip=1)
+            values, taken = np.tile(first_row, (len(packed), 1)), 0
+            for start, stop in spans.tolist():
+                values[:, start:stop] = packed[:, taken : (taken := taken + stop - start)]
         if self.dtype == bool:
             return np.unpackbits(values, axis=1, count=width).view(bool)
         return values
 
     def _rows(self, rows: slice) -> Array:
         return _joined([self._part(*piece) for piece in _pieces(rows, self._height)])
+
+
+def _varying_spans(values: np.ndarray) -> np.ndarray:
+    """(spans, 2): where some row differs from the first, in whole blocks of columns."""
+    bits, width = values.view(f"u{values.itemsize}"), values.shape[1]
+    varies = np.logical_or.reduceat((bits != bits[0]).any(axis=0), range(0, width, _BLOCK_COLUMNS))
+    if varies.mean() > 0.9:  # Not worth the copying.
+        varies[:] = True
+    edges = np.flatnonzero(np.diff(varies, prepend=False, append=False))
+    return np.minimum(edges * _BLOCK_COLUMNS, width).reshape(-1, 2)
 
 
 def is_tiled(grid: Any) -> bool:
@@ -286,8 +305,7 @@ def by_rows(work: RowsOf, like: Array, dtype: DTypeLike, cells: int | None = STR
     """
     backend = backend_of(like)
     if is_tiled(like):
-        # A GPU's strip would vary with its free memory, and so spoil the recipe.
-        return _Derived(work, like, dtype, cells if backend.window_cells(1) == 1 else None)
+        return _Derived(work, like, dtype, cells and cells * backend.strip_factor)
     if cells is None:
         return work(slice(0, like.shape[0]))
     grid = backend.xp.empty(like.shape, dtype)
@@ -372,6 +390,11 @@ def kept_when_read(grid: Array) -> Array:
     return _Stored(grid, shelf, grid.tiling.rows(grid.shape[1]), grid)
 
 
+def set_aside(grid: Tiled) -> Tiled:
+    """For a grid that is read only now and then. One that was `kept_when_read` takes no disk."""
+    return grid.source or grid if isinstance(grid, _Stored) else kept(grid)
+
+
 def read_ahead(grid: Array, halo: int, share: float = 1) -> Array:
     """For a grid that is read in strips that overlap. That `share` of a tile is read at once."""
     if not is_tiled(grid):
@@ -391,10 +414,11 @@ def over_strips[Result](
 ) -> Iterator[Result]:
     """As `over_tiles`, for strips that do not depend on the tiles. So neither do sums of floats."""
     backend = backend_of(like)
+    every = strips(like.shape, cells * backend.strip_factor)
     if not is_tiled(like):
-        return iter(map_strips(backend, work, like.shape, cells))
+        return iter(map_threads(work, every, backend.streams))
     by_tile: dict[int, list[slice]] = {}
-    for rows in strips(like.shape, max(cells, min(backend.window_cells(cells), like.tiling.cells))):
+    for rows in every:
         by_tile.setdefault(tile_at(like, rows.start), []).append(rows)
     found = like.tiling.run(lambda some: list(map(work, some)), [*by_tile.values()], backend)
     return chain.from_iterable(found)

@@ -25,8 +25,8 @@ def parse_memory(size: str | int) -> int:
     count = int(float(number) * (1000 if rest == "b" else 1024) ** power)
     if count < LEAST_MEMORY:
         raise InputError(
-            f"memory is {size}{' bytes' * (not prefix)}; expected at least {LEAST_MEMORY >> 20}MiB, "
-            "most of which Python and its libraries take. Give a size such as 2GiB."
+            f"memory is {size}{' bytes' * (not prefix)}; expected at least {LEAST_MEMORY >> 20}MiB"
+            ", most of which Python and its libraries take. Give a size such as 2GiB."
         )
     return count
 

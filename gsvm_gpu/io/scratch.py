@@ -10,7 +10,7 @@ import numpy as np
 from gsvm_gpu.backends import Array, backend_of, to_host
 from gsvm_gpu.errors import OutputError
 from gsvm_gpu.grids.layer import ArrayLayer, Layer, Window, strips, window_slices
-from gsvm_gpu.grids.tiles import is_tiled, kept
+from gsvm_gpu.grids.tiles import is_tiled, set_aside
 
 
 def spill_to_disk(values: Array) -> Layer:
@@ -20,7 +20,7 @@ def spill_to_disk(values: Array) -> Layer:
     file, which goes when the layer does.
     """
     if is_tiled(values):
-        return kept(values)
+        return set_aside(values)
     small = values.nbytes <= backend_of(values).filters.resident_bytes()
     return ArrayLayer(values) if small else _Spilled(values)
 

@@ -45,7 +45,7 @@ def _stamps(files: Iterable[Path]) -> list[tuple[int, int] | None]:
 
 
 def is_seen_by_workers(inputs: list[Path], out: Path | None) -> bool:
-    """Whether all of them find these files, and a new one in the scratch space, at the same paths."""
+    """Whether they all find these files, and a new one in the scratch space, at the same paths."""
     place = _place(out)
     existing = next(folder for folder in (place, *place.parents) if folder.exists())
     with suppress(OSError), tempfile.NamedTemporaryFile(prefix=_PREFIX, dir=existing) as probe:
@@ -69,10 +69,10 @@ def clear_abandoned(out: Path | None, but: Path | None = None) -> None:
 def tile_folder(
     out: Path | None, inputs: list[Path], needed: int, make: Callable[[Path], Tiling]
 ) -> Iterator[Tiling]:
-    """`make` of a folder with room for `needed` bytes, and the tiles of a stopped command like this.
+    """`make` of a folder with room for `needed` bytes, and any tiles that a stopped try left.
 
-    It is deleted when the block ends, unless the work can be resumed. With no `out`, it stays for as
-    long as any of its grids does.
+    It is deleted when the block ends, unless the work can be resumed. With no `out`, it stays for
+    as long as any of its grids does.
     """
     job = (__version__, out.absolute(), inputs, _stamps(inputs)) if out else uuid.uuid4()
     place = _place(out)

@@ -65,22 +65,22 @@ def with_urban_density(drivers: DriverStack, state: LandState, grid: Grid) -> Dr
     """Add the roots of the densities of urban land and of each cover, and log the distance."""
     size = grid.relative_cell_size
     added: dict[str, Layer] = {
-        name: Mapped(_root, DensityLayer(state.urban, sigma, size))
+        name: Mapped(square_root, DensityLayer(state.urban, sigma, size))
         for name, sigma in _DENSITIES.items()
     }
     for name, driver in zip(drivers.names, driver_of_each_column(drivers), strict=True):
         if driver == COVER and name != COVER:
             share = NearbyShare(drivers.layers[name], grid.shape, _COVER_SIGMA, size)
-            added[f"{name}_nearby"] = _CoverNearby(_root, share)
-    distance = Mapped(_log_of_one_more, drivers.layers[DISTANCE_TO_URBAN])
+            added[f"{name}_nearby"] = _CoverNearby(square_root, share)
+    distance = Mapped(log_of_one_more, drivers.layers[DISTANCE_TO_URBAN])
     return drivers.with_layers({DISTANCE_TO_URBAN: distance, **added})
 
 
-def _root(values: Array) -> Array:
+def square_root(values: Array) -> Array:
     return backend_of(values).xp.sqrt(values)
 
 
-def _log_of_one_more(values: Array) -> Array:
+def log_of_one_more(values: Array) -> Array:
     """NumPy's `log1p` takes six times as long."""
     return backend_of(values).xp.log(values + 1)
 

@@ -44,7 +44,9 @@ class Trial:
         self._demand = spread(self._grew, (start.year, end_year))
 
     def auc(self, surface: Array) -> float | None:
-        return auc(scores=surface, truth=self._target.gained, where=self._target.developable)
+        return auc(
+            scores=surface, truth=self._target.gained, where=self._target.developable, exact=False
+        )
 
     def kappa(self, surface: Array, rule: MooreRule) -> float:
         """The runs' mean kappa on open land. At a fixed quantity it is linear in their hits."""

@@ -49,11 +49,7 @@ def _numbered(start: LandState, codes: list[int]) -> Array:
 
 def counted_growth(forecast: Forecast | ClassForecast) -> AnyDevelopment:
     """New urban cells, or in a study with no urban class, all cells that change."""
-    if not isinstance(forecast, ClassForecast):
-        return forecast.new
-    if forecast.urban_codes:
-        return forecast.urban_growth()
-    return forecast.growth()
+    return forecast.growth() if isinstance(forecast, ClassForecast) else forecast.new
 
 
 def _observed_growth(land: Landscape) -> AnyDevelopment | None:

@@ -22,7 +22,7 @@ from gsvm_gpu.workflows.arguments import Folder, Memory, StudySource
 
 @contextmanager
 def within_limits(memory: Memory, scratch: Folder | None = None) -> Iterator[None]:
-    """Hold the block's commands to so much memory, with tiles in `scratch`. None changes nothing."""
+    """Hold the block's commands to this memory, with tiles in `scratch`. None changes nothing."""
     with limit_memory(None if memory is None else parse_memory(memory)), scratch_in(scratch):
         yield
 

@@ -178,7 +178,7 @@ def _tiling(grid: Grid, backend: Backend, on_workers: bool, folder: Path) -> Til
     """A tile's size is a power of 2, so that a resumed command most likely finds the same."""
     at_once = min(thread_count(), backend.streams or thread_count())
     room = min(room_for_grids(where) for where in {HOST, backend}) // _IN_A_TILE
-    most = _MOST_TILE_CELLS * (16 if backend.window_cells(1) > 1 else 1)
+    most = _MOST_TILE_CELLS * backend.strip_factor
     cells = min(most, max(STRIP_CELLS, room // at_once), max(STRIP_CELLS, grid.size // 4))
     cells = 1 << cells.bit_length() - 1
     turns = max(1, room // max(cells, grid.shape[1]))

@@ -13,6 +13,7 @@ from gsvm_gpu.backends import Backend, cluster
 from gsvm_gpu.backends.cluster import Shared, as_it_is, call, on_cluster, stream
 from gsvm_gpu.cli import main
 from gsvm_gpu.errors import DeviceError, InputError
+from gsvm_gpu.growth import tiled_moore
 from gsvm_gpu.growth.ensemble import Ensemble
 from gsvm_gpu.pipeline import mapping
 from gsvm_gpu.workflows.hindcast.periods import Contest
@@ -20,6 +21,7 @@ from tests.growth.sleuth.scenarios import write_scenario
 from tests.hindcasts import untimed
 from tests.small_city import QUICK, contents, small_city
 from tests.sweeps import GRID_SEARCH, local_cluster, mark, quick_sweep
+from tests.tiling import leave_no_room, results
 
 dask = pytest.importorskip("dask")
 VARY = {"simulate.demand": [100, 200], "model.weight": [0.2, 0.8]}
@@ -180,6 +182,24 @@ def test_a_worker_killed_midway_changes_no_byte(client, study, tmp_path, monkeyp
     monkeypatch.setattr(Ensemble, "merge", add_and_kill)
     there = quick_sweep(study, tmp_path / "there", VARY, runs=330, scheduler=client)
     assert contents(here.out) == contents(there.out) and killed[0] not in client.nthreads()
+
+
+def test_workers_make_all_the_tiles_and_a_lost_one_changes_no_byte(
+    client, study, tmp_path, monkeypatch
+):
+    here = run(study, tmp_path / "here", overrides=QUICK)
+    client.wait_for_workers(2)
+    victim, simulate = min(client.run(os.getpid).values()), tiled_moore._Runs._all_steps
+    leave_no_room(monkeypatch, 2048)
+
+    def kill_and_simulate(*arguments):
+        os.kill(victim, signal.SIGKILL)
+        return simulate(*arguments)
+
+    monkeypatch.setattr(tiled_moore._Runs, "_all_steps", kill_and_simulate)
+    monkeypatch.setattr("gsvm_gpu.grids.tiling.map_threads", None)  # So no tile is made here.
+    there = run(study, tmp_path / "there", overrides=QUICK, scheduler=client)
+    assert results(there.out) == results(here.out) and victim not in client.run(os.getpid).values()
 
 
 def test_a_worker_of_another_version_is_refused(client, monkeypatch):

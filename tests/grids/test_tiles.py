@@ -31,6 +31,16 @@ def test_a_tiled_grid_reads_as_its_array(height, width, cells, seed):
         assert (count_cells(both), both.any()) == (expected.sum(), expected.any())
 
 
+def test_the_sea_takes_almost_no_disk():
+    values = np.random.default_rng(0).random((40, 2000)).astype(np.float32)
+    values[:, 130:1500] = values[:20] = np.nan
+    with tiles_of(20 * 2000):
+        grid = tiled(values)
+        np.testing.assert_array_equal(grid[13:31], values[13:31])
+        files = current_tiling().scratch.glob("*/*")
+        assert sum(file.stat().st_size for file in files) < values.nbytes / 3.5
+
+
 def test_rows_arrive_on_the_grids_device(quick_cuda):
     values = np.arange(35).reshape(7, 5)
     with tiles_of(10):
@@ -59,7 +69,7 @@ def test_a_file_that_is_cut_short_is_an_error():
     with tiles_of(10):
         grid = tiled(np.arange(20).reshape(4, 5))
         (file,) = current_tiling().scratch.glob("*/1.npy")
-        file.write_bytes(file.read_bytes()[:-8])
+        file.write_bytes(file.read_bytes()[:140])
         with pytest.raises(OutputError, match="cut short"):
             untiled(grid)
 

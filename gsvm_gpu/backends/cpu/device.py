@@ -10,7 +10,7 @@ from gsvm_gpu.backends.memory_limit import most_resident
 
 __all__ = ["aligned_zeros", "describe", "free_bytes", "overlapped", "receive"]
 
-STREAMS = None
+STREAMS, STRIP_FACTOR = None, 1
 
 
 def window_cells(cached: int) -> int:

@@ -10,7 +10,7 @@ from gsvm_gpu.backends import Array, is_on_gpu
 from gsvm_gpu.backends.cuda import runtime
 from gsvm_gpu.backends.transfers import count_transfer
 
-STREAMS = 1
+STREAMS, STRIP_FACTOR = 1, 16
 _CACHED_BYTES = 32 << 20  # At most what a stage holds for a window that suits a CPU core.
 _MAX_WINDOW_FACTOR = 64
 
