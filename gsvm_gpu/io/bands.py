@@ -2,9 +2,10 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 from affine import Affine
@@ -42,7 +43,6 @@ class Band(ABC):
     """Where its cells are."""
     block_rows = 1
     """The rows that are decoded together."""
-    files: Sequence[str] = ()
 
     def __init__(
         self, spec: LayerSpec, nodata: float | None, own: Grid, study: Grid | None
@@ -76,6 +76,10 @@ class Band(ABC):
                 bits *= present[part]  # Quicker than a masked copy, and as bits it clears NaN too.
         return values, present
 
+    def files(self) -> list[Path]:
+        """All that it is read from."""
+        return []
+
     @abstractmethod
     def _stored(self, rows: slice, columns: slice) -> tuple[Array, Array | None]:
         """A new array of a window's values, and where a mask hides them if there is one."""
@@ -94,12 +98,14 @@ class _FileBand(Band):
         self.block_rows = (
             _USUAL_BLOCK if dataset.driver == "VRT" else dataset.block_shapes[index][0]
         )
-        self.files = dataset.files
         flags = set(dataset.mask_flag_enums[index])
         self._has_mask = MaskFlags.alpha not in flags and (
             MaskFlags.per_dataset in flags or not flags
         )
         self._alpha = _alpha_number(dataset, self._number)
+
+    def files(self) -> list[Path]:
+        return [file for file in map(Path, self._dataset.files) if file.exists()]
 
     def _stored(self, rows: slice, columns: slice) -> tuple[Array, Array | None]:
         window, masked = Window.from_slices(rows, columns), None

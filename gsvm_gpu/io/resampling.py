@@ -71,7 +71,7 @@ class Resampler:
 
     def __init__(self, band: Band, plan: Shift | Warp, grid: Grid, meaning: Meaning | None) -> None:
         self._band, self._plan, self._grid, self._meaning = band, plan, grid, meaning
-        files = [file.stat() for file in map(Path, band.files) if file.exists()]
+        files = map(Path.stat, band.files())
         self._source = _Source(band.spec, grid, [(f.st_size, f.st_mtime_ns) for f in files])
         self.gaps: list[Gap] = []
 

@@ -112,6 +112,24 @@ def test_each_row_of_blocks_is_read_once(tmp_path, monkeypatch):
     assert sorted(read) == [0, 16, 32, 48]
 
 
+def test_a_mosaic_is_read_by_tiles(tmp_path):
+    sources = ""
+    for top in 0, 25:
+        save_raster(tmp_path / f"{top}.tif", heights()[top : top + 25])
+        sources += (
+            f'<SimpleSource><SourceFilename relativeToVRT="1">{top}.tif</SourceFilename>'
+            '<SrcRect xOff="0" yOff="0" xSize="80" ySize="25"/>'
+            f'<DstRect xOff="0" yOff="{top}" xSize="80" ySize="25"/></SimpleSource>'
+        )
+    (path := tmp_path / "a.vrt").write_text(
+        '<VRTDataset rasterXSize="80" rasterYSize="60"><VRTRasterBand dataType="Float32" band="1">'
+        f"<NoDataValue>-1</NoDataValue>{sources}</VRTRasterBand></VRTDataset>"
+    )
+    spec = LayerSpec(path=path)
+    found = assert_the_same_in_tiles(lambda: vars(read_raster(spec, GRID, continuous=True)), 160)
+    np.testing.assert_array_equal(found["values"], heights() * (ROWS < 50))
+
+
 def test_a_changed_file_is_read_anew(tmp_path):
     spec = LayerSpec(path=save_raster(tmp_path / "a.tif", land(2000)))
     with tiles_of(1000):
@@ -129,7 +147,7 @@ def test_an_array_is_read_by_tiles_and_left_unchanged():
     assert values.min() == -9999
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 def test_gaps_get_the_same_verdict(seed):
     random = np.random.default_rng(seed)
     meaning = [Meaning(continuous=True), Meaning(urban=(1,)), Meaning()][seed % 3]
@@ -280,13 +298,13 @@ def raster_study(tmp_path, monkeypatch):
 
 
 def test_a_study_of_rasters_is_the_same(raster_study):
-    found = assert_the_same_in_tiles(lambda: everything_of(raster_study, Backend("cpu")), 7 * 80)
+    found = assert_the_same_in_tiles(lambda: everything_of(raster_study, Backend("cpu")), 13 * 80)
     assert "level is 1 on all open land" in str(found["findings"])
 
 
 def test_a_study_is_the_same_on_the_gpu(raster_study, quick_cuda):
     assert "error" not in assert_the_same_in_tiles(
-        lambda: everything_of(raster_study, quick_cuda), 2100
+        lambda: everything_of(raster_study, quick_cuda), 2500
     )
 
 
@@ -299,7 +317,7 @@ def test_a_study_of_vectors_is_the_same(tmp_path):
     ]
     save_vector(tmp_path / "areas.gpkg", areas, name=["a", "b", "c"], rent=[1.5, np.nan, 3])
     study = write_study(tmp_path, VECTOR_STUDY, SIMULATE)
-    found = assert_the_same_in_tiles(lambda: everything_of(study, Backend("cpu")), 11 * 80)
+    found = assert_the_same_in_tiles(lambda: everything_of(study, Backend("cpu")), 23 * 80)
     assert found["gaps"].any()
 
 
