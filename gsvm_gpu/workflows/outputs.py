@@ -10,7 +10,7 @@ import numpy as np
 from gsvm_gpu.backends import Array, backend_of, to_host
 from gsvm_gpu.backends.cpu.threads import overlapped
 from gsvm_gpu.grids.grid import Grid
-from gsvm_gpu.grids.tiles import cellwise, is_tiled
+from gsvm_gpu.grids.tiles import by_rows, is_tiled
 from gsvm_gpu.io.geotiff import write_raster
 from gsvm_gpu.pipeline.explain import explain
 from gsvm_gpu.pipeline.scene import scene_at
@@ -34,8 +34,8 @@ def forecast_maps(forecast: Forecast, saved_runs: int = 0) -> Maps:
         "suitability": lambda: forecast.suitability,  # It is already NaN where there is no data.
         "probability": forecast.probability,
         "urban": forecast.urban,
-        "year": lambda: cellwise(_marked_years, forecast.year(), forecast.start.urban),
-        "growth": lambda: cellwise(growth_codes, forecast.start.urban, forecast.urban()),
+        "year": lambda: _marked_years(forecast.year(), forecast.start.urban),
+        "growth": lambda: _growth(forecast.start.urban, forecast.urban()),
     }
     for name, grid in ("predicted_roads", forecast.roads), ("growth_rule", forecast.growth_rule):
         if grid is not None:
@@ -47,7 +47,13 @@ def forecast_maps(forecast: Forecast, saved_runs: int = 0) -> Maps:
 
 
 def _marked_years(years: Array, urban: Array) -> Array:
-    return years + urban * np.int16(ALREADY_URBAN)
+    return by_rows(
+        lambda rows: years[rows] + urban[rows] * np.int16(ALREADY_URBAN), urban, np.int16
+    )
+
+
+def _growth(before: Array, after: Array) -> Array:
+    return by_rows(lambda rows: growth_codes(before[rows], after[rows]), before, np.uint8)
 
 
 def run_names(count: int) -> list[str]:
