@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property, reduce
+from itertools import pairwise
 
 import numpy as np
 
@@ -95,9 +96,9 @@ class DriverStack:
         -------
         float32 array of shape (cells, drivers), in the order given
         """
-        cells = to_host(flat_cells).astype(np.int64)
+        xp, cells = self.backend.xp, self.backend.asarray(flat_cells, np.int64)
         if not cells.size:
-            return self.backend.xp.empty((0, len(self.names)), np.float32)
+            return xp.empty((0, len(self.names)), np.float32)
         first, last = int(cells.min()), int(cells.max())
         if first < 0 or last >= self.shape[0] * self.shape[1]:
             raise InputError(
@@ -105,11 +106,10 @@ class DriverStack:
                 f"{self.shape[0] * self.shape[1] - 1}, for a grid of {self.shape}."
             )
         if self.like is None:
-            order = np.argsort(cells, kind="stable")
-            table = self.backend.xp.empty((len(cells), len(self.names)), np.float32)
-            table[self.backend.asarray(order)] = self._at_rising(cells[order])
+            order, table = xp.argsort(cells), xp.empty((len(cells), len(self.names)), np.float32)
+            table[order] = self._at_rising(cells[order])
             return table
-        found = over_cells(lambda own: to_host(self._at_rising(own)), self.like, cells)
+        found = over_cells(lambda own: to_host(self._at_rising(own)), self.like, to_host(cells))
         return self.backend.asarray(found)
 
     def table(
@@ -177,17 +177,18 @@ class DriverStack:
             raise InputError(f"{name} has shape {numbers.shape}; expected ({len(self.names)},).")
         return numbers
 
-    def _at_rising(self, cells: np.ndarray) -> Array:
-        """`at`, for sorted cells on the host. Long runs of rows that hold none are not read."""
-        width = self.shape[1]
+    def _at_rising(self, cells: Array) -> Array:
+        """`at`, for sorted cells. Long runs of rows that hold none are not read."""
+        xp, cells, width = self.backend.xp, self.backend.asarray(cells), self.shape[1]
         lines = cells // width
         window, gap = (self.backend.window_cells(n) // width for n in (_WINDOW_CELLS, _GAP_CELLS))
-        ends = (np.diff(lines) > gap + 1) | (np.diff(lines // max(window, 1)) > 0)
+        windows = lines // max(window, 1)
+        is_last = (lines[1:] - lines[:-1] > gap + 1) | (windows[1:] > windows[:-1])
 
-        def gather(own: np.ndarray) -> Array:
-            top, bottom = int(own[0] // width), int(own[-1] // width) + 1
-            own = self.backend.asarray(own)
-            rows, within = slice(top, bottom), own - top * width
+        def gather(span: tuple[int, int]) -> Array:
+            own = cells[slice(*span)]
+            rows = slice(int(lines[span[0]]), int(lines[span[1] - 1]) + 1)
+            within = own - rows.start * width
 
             def fetch(layer: Layer) -> Array:
                 is_direct = self.like is None and hasattr(layer, "at")
@@ -195,8 +196,8 @@ class DriverStack:
 
             return self._planes(own.shape, fetch).T
 
-        runs = np.split(cells, 1 + np.flatnonzero(ends))
-        return self.backend.xp.concatenate(map_threads(gather, runs, self.backend.streams))
+        spans = pairwise([0, *to_host(1 + xp.flatnonzero(is_last)).tolist(), len(cells)])
+        return xp.concatenate(map_threads(gather, spans, self.backend.streams))
 
 
 def take(layer: Layer, window: Window, cells: Array) -> Array:
