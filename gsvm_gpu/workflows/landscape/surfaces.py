@@ -146,7 +146,7 @@ def read_slope_of_heights(file: LayerSpec, grid: Grid, backend: Backend) -> Surf
     # Filled heights would be flat, with cliffs where two fills meet.
     measured = _surrounded(valid)
     if not measured.any():
-        heights, measured = fill(file, heights, valid, grid), valid | True
+        heights, measured = fill(file, heights, valid, grid), measured | True
     degrees = filled(kept(slope(heights, grid.cell_size)), measured, grid.cell_size)
     return Surface(degrees, valid, doubtful_frame)
 
