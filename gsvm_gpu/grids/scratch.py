@@ -57,8 +57,8 @@ class Shelf:
         """The shelf for what `recipe` makes, with any tiles that were made before."""
         folder = scratch / digest(recipe)
         with cls._lock, _explained(scratch):
+            folder.mkdir(exist_ok=True)
             if (shelf := cls._open.get(folder)) is None:
-                folder.mkdir(exist_ok=True)
                 shelf = cls._open[folder] = cls(folder)
                 if not lasting:
                     weakref.finalize(shelf, cls._remove, folder).atexit = False

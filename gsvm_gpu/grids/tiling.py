@@ -15,13 +15,14 @@ from threading import Semaphore
 from typing import Any
 
 from gsvm_gpu.backends import Backend
-from gsvm_gpu.backends.cluster import Shared, off_cluster, slots, stream
+from gsvm_gpu.backends.cluster import Shared, as_it_is, off_cluster, slots, stream
 from gsvm_gpu.backends.cpu.threads import map_threads, thread_count
 from gsvm_gpu.progress import tile_pass, unheard
 
 STRIP_CELLS = 1 << 18
 """A strip suits a core's cache. Tiles hold whole strips, so that both cut a grid in one way."""
 _TILES_PER_THREAD = 16
+_SENT_WITH_EACH_TASK = 1 << 16  # Bytes.
 _TASKS_PER_SLOT, _MAX_TILES_PER_TASK = 12, 8
 
 _tiling: ContextVar["Tiling | None"] = ContextVar("tiling", default=None)
@@ -69,16 +70,17 @@ class Tiling:
                 return
             from cloudpickle import dumps
 
-            shared = Shared(_unpickled, dumps(work))  # So that a GPU's arrays arrive as such.
+            packed = dumps(work)  # So that a GPU's arrays arrive as such.
+            shared = Shared(as_it_is, packed) if len(packed) > _SENT_WITH_EACH_TASK else packed
             size = min(max(1, len(items) // (_TASKS_PER_SLOT * slots())), _MAX_TILES_PER_TASK)
             tasks = ((shared, some) for some in batched(items, size))
-            for result in chain.from_iterable(stream(_task_of, tasks, backend)):
+            for result in chain.from_iterable(stream(_on_worker, tasks, backend)):
                 advance(1)
                 yield result
 
 
-def _unpickled(packed: bytes, _: Backend) -> Any:
-    return pickle.loads(packed)
+def _on_worker(packed: bytes, items: Sequence[Any], device: Backend) -> list[Any]:
+    return _task_of(pickle.loads(packed), items, device)
 
 
 def _task_of[Item, Result](

@@ -162,8 +162,8 @@ class _Job:
         metrics, record = write_results(folder, land, forecast, suspects, notes, accounts)
         if self.page:
             self.page.add(land, forecast, accounts, scenario)
-        maps = ForecastMaps(land, forecast) if self.arrays else None
         out = self.out and self.out / within
+        maps = ForecastMaps(land, forecast, folder, out) if self.arrays else None
         return RunResult(out, metrics, record | self.facts, maps, accounts=accounts)
 
     def scenario(

@@ -187,10 +187,11 @@ def test_a_worker_killed_midway_changes_no_byte(client, study, tmp_path, monkeyp
 def test_workers_make_all_the_tiles_and_a_lost_one_changes_no_byte(
     client, study, tmp_path, monkeypatch
 ):
-    here = run(study, tmp_path / "here", overrides=QUICK)
+    overrides = QUICK | {"simulate.period": [2024, 2025], "simulate.demand": 60}
+    here = run(study, tmp_path / "here", overrides=overrides)
     client.wait_for_workers(2)
     victim, simulate = min(client.run(os.getpid).values()), tiled_moore._Runs._all_steps
-    leave_no_room(monkeypatch, 2048)
+    leave_no_room(monkeypatch, 4096)
 
     def kill_and_simulate(*arguments):
         os.kill(victim, signal.SIGKILL)
@@ -198,7 +199,7 @@ def test_workers_make_all_the_tiles_and_a_lost_one_changes_no_byte(
 
     monkeypatch.setattr(tiled_moore._Runs, "_all_steps", kill_and_simulate)
     monkeypatch.setattr("gsvm_gpu.grids.tiling.map_threads", None)  # So no tile is made here.
-    there = run(study, tmp_path / "there", overrides=QUICK, scheduler=client)
+    there = run(study, tmp_path / "there", overrides=overrides, scheduler=client)
     assert results(there.out) == results(here.out) and victim not in client.run(os.getpid).values()
 
 

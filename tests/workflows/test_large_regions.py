@@ -13,12 +13,12 @@ from gsvm_gpu import run, sweep
 from gsvm_gpu.backends import Backend
 from gsvm_gpu.backends.memory_limit import limit_memory
 from gsvm_gpu.cli import main
+from gsvm_gpu.drivers.stack import DriverStack
 from gsvm_gpu.errors import InputError, OutputError
 from gsvm_gpu.grids.scratch import Shelf
 from gsvm_gpu.growth import tiled_moore
 from gsvm_gpu.io import tile_folder
 from gsvm_gpu.io.memory import parse_memory
-from gsvm_gpu.pipeline import mapping
 from tests.small_city import QUICK, read, rewrite, small_city
 from tests.tiling import leave_no_room, results, tiles_of
 
@@ -65,7 +65,7 @@ def test_a_stopped_run_resumes_with_the_same_bytes(study, expected, tmp_path, mo
     gc.collect()
     assert len(hidden(tmp_path)) == 1
     monkeypatch.setattr(tiled_moore._Runs, "_all_steps", None)
-    monkeypatch.setattr(mapping, "_score_table", None)
+    monkeypatch.setattr(DriverStack, "table", None)
     result = run(study, tmp_path, overrides=QUICK)
     assert not differing(results(tmp_path), expected) and not hidden(tmp_path)
     assert np.array_equal(result.urban, read(tmp_path / "urban.tif"))
