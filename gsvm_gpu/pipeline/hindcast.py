@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from gsvm_gpu.backends import Array, backend_of, to_host
+from gsvm_gpu.grids.tiles import kept
 from gsvm_gpu.pipeline.class_forecast import ClassForecast, coded_pairs
 from gsvm_gpu.pipeline.class_rules import class_rules
 from gsvm_gpu.pipeline.evaluate import Candidate, without_gaps
@@ -77,7 +78,7 @@ class Judge:
     rules: dict[int, dict[str, float]]
 
     def __init__(self, start: Array, end: Array, scored: Array) -> None:
-        self._start, self._end, self._scored = start, end, scored
+        self._start, self._end, self._scored = start, end, kept(scored)
         self.step = -(-max(scored.shape) // _THUMBNAIL_SIDE)
 
     def scores(self, land: Array) -> dict[str, Any]:
@@ -143,7 +144,8 @@ class UrbanJudge(Judge):
         found["observed_patch_size"] = self._shapes.mean_patch_size
         outcome = {"truth": self._end, "where": self._scored}
         if candidate.suitability is not None:
-            found["auc"] = auc(scores=without_gaps(candidate.suitability, self._scored), **outcome)
+            ranking = without_gaps(candidate.suitability, self._scored)
+            found["auc"] = auc(scores=ranking, **outcome, exact=False)
         if (chances := candidate.probability) is not None:
             curve = calibration(probability=chances() if callable(chances) else chances, **outcome)
             found |= {"brier_skill": curve.brier_skill, "calibration_error": _error_of(curve)}

@@ -10,7 +10,7 @@ from gsvm_gpu.backends import Array, backend_of, to_host
 from gsvm_gpu.drivers.stack import DriverStack
 from gsvm_gpu.grids.grid import Grid
 from gsvm_gpu.grids.land import Change
-from gsvm_gpu.grids.patches import Patches, label_patches
+from gsvm_gpu.grids.patches import Patches
 from gsvm_gpu.suitability.sampling import draw_spaced_cells
 
 
@@ -57,12 +57,6 @@ class Columns:
             driver: [at for at, each in enumerate(self.drivers) if each == driver]
             for driver in self.drivers
         }
-
-
-def growth_patches(change: Change) -> tuple[Array, Array, int]:
-    """The flat indices of the gained cells, the patch of each from 0, and the number of patches."""
-    cells = backend_of(change.gained).xp.flatnonzero(change.gained)
-    return cells, *label_patches(cells, change.gained.shape[1])
 
 
 def draw_samples(

@@ -12,7 +12,7 @@ from gsvm_gpu.backends.cpu.threads import map_threads
 from gsvm_gpu.grids.layer import strips
 from gsvm_gpu.grids.tiles import is_tiled, over_strips
 
-_CHUNK_CELLS, _MAX_CHUNK_CELLS = 1 << 18, 1 << 22
+_CHUNK_CELLS = 1 << 18
 _SHARE_CELLS, _MAX_ENTRIES = 1 << 23, 1 << 24
 
 
@@ -24,8 +24,9 @@ def as_rows(values: Array) -> Array:
 def chunks(grid: Array, rows: slice = slice(None), cells: int | None = None) -> list[slice]:
     """Strips that cover some rows. They suit a core's cache, or are larger on a GPU."""
     own = range(len(grid))[rows]
-    cells = min(backend_of(grid).window_cells(cells or _CHUNK_CELLS), _MAX_CHUNK_CELLS)
-    parts = strips((len(own), grid.shape[1]), cells)
+    parts = strips(
+        (len(own), grid.shape[1]), (cells or _CHUNK_CELLS) * backend_of(grid).strip_factor
+    )
     return [slice(own.start + part.start, own.start + part.stop) for part in parts]
 
 

@@ -19,14 +19,14 @@ from gsvm_gpu.progress import note, stage
 from gsvm_gpu.report.canvas import Map
 from gsvm_gpu.report.class_maps import ClassAtlas
 from gsvm_gpu.report.comparison import ClassComparison, Comparison
-from gsvm_gpu.workflows import memory
-from gsvm_gpu.workflows.arguments import Folder, StudySource, checked
+from gsvm_gpu.workflows.arguments import Folder, Memory, StudySource, checked
 from gsvm_gpu.workflows.competitors import NAMED, Models, competitors, files_read
 from gsvm_gpu.workflows.context import execution_context, place_names, study_overrides
 from gsvm_gpu.workflows.destination import as_folder, results_folder, written_file
 from gsvm_gpu.workflows.display import Summary, html_table
 from gsvm_gpu.workflows.landscape import Landscape
 from gsvm_gpu.workflows.loading import models_of_variant
+from gsvm_gpu.workflows.memory import COMPARING, EACH_MODEL, allow_sharing, fitted_in_memory
 from gsvm_gpu.workflows.page_facts import map_context, title_of, wants_figures
 from gsvm_gpu.workflows.review import review
 
@@ -66,6 +66,8 @@ def compare(
     scheduler: Scheduler = None,
     device: str = "auto",
     threads: int | None = None,
+    memory: Memory = None,
+    scratch: Folder | None = None,
     seed: int | None = None,
     runs: int | None = None,
     overrides: Mapping[str, Any] | None = None,
@@ -83,8 +85,8 @@ def compare(
         classifiers. A mapping takes your own names to a name such as "forest+sleuth_guided", a
         classifier, another tool's map as a path or an array, or a dict of dotted study keys.
         docs/hindcast.md has every form.
-    scheduler, device, threads, seed, runs, overrides : optional
-        As for `run`.
+    scheduler, device, threads, memory, scratch, seed, runs, overrides : optional
+        As for `run`. Tiles are possible only if no model is SLEUTH.
 
     Returns
     -------
@@ -105,13 +107,18 @@ def compare(
     (place,) = place_names([base.path])
     ready = {name: model.maps for name, model in entered.items() if model.maps}
 
-    with execution_context(device, threads, scheduler) as (backend, log):
+    with execution_context(device, threads, scheduler, memory, scratch) as (backend, log):
         store = Store()
         lands = {name: entered[name].landscape(studies[name], backend, store) for name in entered}
-        first, held = next(iter(lands.values())), memory.COMPARING + memory.EACH_MODEL * len(lands)
-        memory.allow_sharing(first, min(memory.check_run_memory(e, held) for e in lands.values()))
+        first, held = next(iter(lands.values())), COMPARING + EACH_MODEL * len(lands)
+        has_sleuth = any(land.settings.automaton == "sleuth" for land in lands.values())
+        whole = "SLEUTH, which a list of other models would leave out," * has_sleuth
         inputs = files_read(entered.values(), [*studies.values()], place, [base.simulate.period])
-        with results_folder(out, "compare", _RESULTS, inputs=inputs) as folder:
+        with (
+            fitted_in_memory([*lands.values()], out, held, whole_because=whole) as spare,
+            results_folder(out, "compare", _RESULTS, inputs=inputs) as folder,
+        ):
+            allow_sharing(first, spare)
             entries = {
                 name: ready_entry(first, maps.read(first, place)) for name, maps in ready.items()
             }

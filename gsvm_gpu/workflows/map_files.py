@@ -12,6 +12,7 @@ from gsvm_gpu.drivers.classes import count_classes, has_code
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.grids.grid import Grid
 from gsvm_gpu.grids.land import count_cells
+from gsvm_gpu.grids.tiles import cellwise
 from gsvm_gpu.io.categories import read_legend
 from gsvm_gpu.io.in_memory import InMemory, as_settings
 from gsvm_gpu.io.rasters import Aligned, read_raster
@@ -116,7 +117,11 @@ def as_urban_forecast(
 
 def as_class_forecast(result: MapFile, start: Array) -> Array:
     """A simulated map's codes, with those of `start` where it has no data."""
-    return backend_of(start).xp.where(result.valid, result.values, start)
+    return cellwise(_either, result.valid, result.values, start)
+
+
+def _either(is_first: Array, first: Array, second: Array | float) -> Array:
+    return backend_of(first).xp.where(is_first, first, second)
 
 
 def note_gaps(result: MapFile, scored: Array) -> None:
@@ -169,9 +174,7 @@ def read_surface(path: File, grid: Grid, *, shares: bool = False) -> Array:
             f"{path} runs from {values.min()!s} to {values.max()!s}; expected probabilities from 0 "
             f"to 1. Rescale it, or pass it as --suitability."
         )
-    if not shares:
-        values[~layer.valid] = np.nan
-    return values
+    return values if shares else cellwise(_either, layer.valid, values, np.float32("nan"))
 
 
 def read_plain(path: File, grid: Grid, *, continuous: bool = False) -> Aligned:

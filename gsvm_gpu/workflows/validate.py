@@ -11,7 +11,7 @@ from gsvm_gpu.backends.cpu.threads import limit_threads
 from gsvm_gpu.errors import InputError, valid_choices
 from gsvm_gpu.grids.legend import Legend
 from gsvm_gpu.io.categories import read_legend
-from gsvm_gpu.io.memory import check_memory
+from gsvm_gpu.io.memory import HOST
 from gsvm_gpu.io.rasters import read_grid
 from gsvm_gpu.io.tables import list_codes
 from gsvm_gpu.pipeline.class_rules import CodeMap
@@ -22,13 +22,16 @@ from gsvm_gpu.progress import stage
 from gsvm_gpu.validation.agreement import Agreement, ChangeAgreement
 from gsvm_gpu.validation.class_scores import LandScores
 from gsvm_gpu.validation.scores import Scores
-from gsvm_gpu.workflows import map_files, memory
-from gsvm_gpu.workflows.arguments import checked
+from gsvm_gpu.workflows import map_files
+from gsvm_gpu.workflows.arguments import Folder, Memory, checked
+from gsvm_gpu.workflows.context import within_limits
 from gsvm_gpu.workflows.display import Summary, html_table
 from gsvm_gpu.workflows.landscape.land_maps import zero_is_a_class
 from gsvm_gpu.workflows.map_files import File, MapFile, Nodata, file_spec
+from gsvm_gpu.workflows.memory import VALIDATING, tiles_if_needed
 
 Classes = int | str | Sequence[int | str]
+_SCRATCH_BYTES = 30  # A cell, with every optional map.
 
 
 @dataclass(frozen=True, repr=False)
@@ -85,6 +88,8 @@ def validate(
     seed: int = 0,
     device: str = "auto",
     threads: int | None = None,
+    memory: Memory = None,
+    scratch: Folder | None = None,
 ) -> Validation:
     """Score a simulated map on the cells with data on the start and observed maps.
 
@@ -104,8 +109,8 @@ def validate(
         Replaces the land maps' own nodata, and ends the search for a frame that they leave unsaid.
     seed : int
         Decides the rules' ties and the bootstrap's draws.
-    device, threads : optional
-        As for `run`.
+    device, threads, memory, scratch : optional
+        As for `run`. By default, tiles wait in the system's temporary folder.
 
     Returns
     -------
@@ -119,56 +124,72 @@ def validate(
         None if each is None else layer(each, name)
         for name, each in (optional | {"mask": mask}).items()
     )
-    with limit_threads(threads), stage("Reading maps"):
-        grid = read_grid(file_spec(start))
-        check_memory(start, grid, memory.VALIDATING)
-        specs = [file_spec(each, nodata) for each in (start, observed, earlier) if each]
-        legend = read_legend(specs[0].path).over(read_legend(specs[1].path))
-        urban = _codes("--urban", urban, legend)
-        own_legend = read_legend(file_spec(simulated).path).over(legend)
-        codes = _codes("--simulated-urban", simulated_urban, own_legend)
-        if not urban and (codes or suitability or probability):
-            raise InputError(
-                "--simulated-urban, --suitability and --probability describe urban growth. Say "
-                "which classes are urban with --urban, or leave them out to score every class."
-            )
-        inside = backend.asarray(map_files.read_plain(mask, grid).values != 0) if mask else True
-        as_land: dict[str, Any] = {"nodata": nodata, "urban": urban, "masked": bool(mask)}
-        as_land["zero_is_a_class"] = zero_is_a_class(specs, grid)
-        before = MapFile(start, grid, backend, inside, **as_land)
-        after = MapFile(observed, grid, backend, before.valid, **as_land)
-        first = MapFile(earlier, grid, backend, before.valid, **as_land) if earlier else None
-        scored = after.valid
-        result = MapFile(simulated, grid, backend, scored, keep=(*urban, *codes, *before.codes))
-        if urban:
-            seen = _observe_growth(first, before, after, urban, grid.cell_size)
-            grown, codes = map_files.as_urban_forecast(
-                result, seen.start_urban, scored, urban, codes
-            )
-            ranks, chances = [
-                backend.asarray(map_files.read_surface(path, grid, shares=shares)) if path else None
-                for path, shares in ((suitability, False), (probability, True))
-            ]
-        else:
-            for land in filter(None, (after, first)):
-                land.check_legend_is_that_of(before, "Give the land maps the same codes.")
-            remedy = "Give it the land maps' codes, or if it shows urban land only, give --urban."
-            result.check_legend_is_that_of(before, remedy, observed=after)
-            map_files.note_gaps(result, scored)
+    needs = [(where, VALIDATING) for where in (HOST, backend)]
+    with (
+        within_limits(memory, scratch),
+        limit_threads(threads),
+        tiles_if_needed(
+            grid := read_grid(file_spec(start)), backend, needs, _SCRATCH_BYTES, [], None
+        ),
+    ):
+        with stage("Reading maps"):
+            specs = [file_spec(each, nodata) for each in (start, observed, earlier) if each]
+            legend = read_legend(specs[0].path).over(read_legend(specs[1].path))
+            urban = _codes("--urban", urban, legend)
+            own_legend = read_legend(file_spec(simulated).path).over(legend)
+            codes = _codes("--simulated-urban", simulated_urban, own_legend)
+            if not urban and (codes or suitability or probability):
+                raise InputError(
+                    "--simulated-urban, --suitability and --probability describe urban growth. Say "
+                    "which classes are urban with --urban, or leave them out to score every class."
+                )
+            inside = backend.asarray(map_files.read_plain(mask, grid).values != 0) if mask else True
+            as_land: dict[str, Any] = {"nodata": nodata, "urban": urban, "masked": bool(mask)}
+            as_land["zero_is_a_class"] = zero_is_a_class(specs, grid)
+            before = MapFile(start, grid, backend, inside, **as_land)
+            after = MapFile(observed, grid, backend, before.valid, **as_land)
+            first = MapFile(earlier, grid, backend, before.valid, **as_land) if earlier else None
+            scored = after.valid
+            result = MapFile(simulated, grid, backend, scored, keep=(*urban, *codes, *before.codes))
+            if urban:
+                seen = _observe_growth(first, before, after, urban, grid.cell_size)
+                grown, codes = map_files.as_urban_forecast(
+                    result, seen.start_urban, scored, urban, codes
+                )
+                ranks, chances = [
+                    backend.asarray(map_files.read_surface(path, grid, shares=shares))
+                    if path
+                    else None
+                    for path, shares in ((suitability, False), (probability, True))
+                ]
+            else:
+                for land in filter(None, (after, first)):
+                    land.check_legend_is_that_of(before, "Give the land maps the same codes.")
+                remedy = (
+                    "Give it the land maps' codes, or if it shows urban land only, give --urban."
+                )
+                result.check_legend_is_that_of(before, remedy, observed=after)
+                map_files.note_gaps(result, scored)
 
-    with limit_threads(threads), stage("Scoring"):
-        scores = None
-        if urban:
-            found = evaluate(seen, {"simulated": Candidate(grown, ranks, chances)}, seed=seed)
-            scores, land_codes = found.scores("simulated"), {*before.codes, *after.codes}
-            if set(codes) != set(urban) or len(result.codes) <= 2 or {*result.codes} - land_codes:
-                return Validation(scores, codes, None, legend)
-            del found, seen, grown, ranks, chances
-        past = CodeMap(first.values, first.valid) if first else None
-        maps = CodeMap(before.values, before.valid), CodeMap(after.values, scored), past
-        forecast = {"simulated": map_files.as_class_forecast(result, before.values)}
-        by_class = evaluate_classes(ClassObservation(*maps, grid.cell_size), forecast, seed=seed)
-        return Validation(scores, codes, by_class["simulated"], legend)
+        with stage("Scoring"):
+            scores = None
+            if urban:
+                found = evaluate(seen, {"simulated": Candidate(grown, ranks, chances)}, seed=seed)
+                scores, land_codes = found.scores("simulated"), {*before.codes, *after.codes}
+                if (
+                    set(codes) != set(urban)
+                    or len(result.codes) <= 2
+                    or {*result.codes} - land_codes
+                ):
+                    return Validation(scores, codes, None, legend)
+                del found, seen, grown, ranks, chances
+            past = CodeMap(first.values, first.valid) if first else None
+            maps = CodeMap(before.values, before.valid), CodeMap(after.values, scored), past
+            forecast = {"simulated": map_files.as_class_forecast(result, before.values)}
+            by_class = evaluate_classes(
+                ClassObservation(*maps, grid.cell_size), forecast, seed=seed
+            )
+            return Validation(scores, codes, by_class["simulated"], legend)
 
 
 def _codes(option: str, given: Classes, legend: Legend) -> tuple[int, ...]:

@@ -22,7 +22,7 @@ from gsvm_gpu.progress import announce, note, stage
 from gsvm_gpu.report.hindcast import COLUMNS, Thumbnail, period_rows, write_hindcast
 from gsvm_gpu.report.pieces import Cell
 from gsvm_gpu.report.wording import period as years_in_words
-from gsvm_gpu.workflows.arguments import Folder, StudySource, checked
+from gsvm_gpu.workflows.arguments import Folder, Memory, StudySource, checked
 from gsvm_gpu.workflows.competitors import DEFAULT, Competitor, Models, competitors, files_read
 from gsvm_gpu.workflows.context import execution_context, place_names, study_overrides, study_paths
 from gsvm_gpu.workflows.destination import as_folder, results_folder, stored_work, written_file
@@ -89,6 +89,8 @@ def hindcast(
     scheduler: Scheduler = None,
     device: str = "auto",
     threads: int | None = None,
+    memory: Memory = None,
+    scratch: Folder | None = None,
     seed: int | None = None,
     runs: int | None = None,
     overrides: Mapping[str, Any] | None = None,
@@ -108,7 +110,7 @@ def hindcast(
         Each forecast is repeated with this many seeds, counting up from the study's.
     own_periods : bool
         Use only the two periods that each study names.
-    scheduler, device, threads, seed, runs, overrides : optional
+    scheduler, device, threads, memory, scratch, seed, runs, overrides : optional
         As for `run`.
 
     Returns
@@ -119,7 +121,7 @@ def hindcast(
         raise InputError(f"seeds is {seeds}; expected 1 or more.")
     out, changes = as_folder(out), study_overrides(seed, runs, overrides)
     entered = competitors(models or ()) or [Competitor(DEFAULT)]
-    with execution_context(device, threads, scheduler) as (backend, log):
+    with execution_context(device, threads, scheduler, memory, scratch) as (backend, log):
         periods, titles, figures = [], {}, False
         for place, path in place_names(study_paths(studies)).items():
             study = load_study(path, changes)
@@ -133,7 +135,7 @@ def hindcast(
             results_folder(out, "hindcast", _RESULTS, inputs=inputs) as folder,
         ):
             outcomes, seconds = [], dict.fromkeys((model.name for model in entered), 0.0)
-            for period, found in _run(periods, entered, backend, disk):
+            for period, found in _run(periods, entered, backend, disk, out):
                 _tell(period, found)
                 outcomes.append((period, found))
                 seconds = {name: time + found[name].seconds for name, time in seconds.items()}
@@ -194,7 +196,11 @@ def _check_ready_maps(periods: Sequence[Period], models: Sequence[Competitor]) -
 
 
 def _run(
-    periods: Sequence[Period], models: Sequence[Competitor], backend: Backend, disk: DiskStore
+    periods: Sequence[Period],
+    models: Sequence[Competitor],
+    backend: Backend,
+    disk: DiskStore,
+    out: Path | None,
 ) -> Iterator[tuple[Period, dict[str, Outcome]]]:
     """Each period's outcomes by model. Every outcome goes to the `disk` as soon as it is made."""
     keys = {period: {model.name: period.key(model) for model in models} for period in periods}
@@ -219,7 +225,7 @@ def _run(
                         "A worker lacks the studies' files, so models are fitted on this "
                         "machine. To fit on the workers, give them the files at the same paths."
                     )
-                made = answer or Contest(period, backend, store).outcomes(wanted)
+                made = answer or Contest(period, backend, store, out).outcomes(wanted)
                 for model, outcome in zip(wanted, made, strict=True):
                     found[model.name] = outcome
                     if not outcome.error:  # Its cause may be mended before the next attempt.

@@ -5,6 +5,7 @@ import json
 import pickle
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from hashlib import sha256
@@ -15,6 +16,7 @@ import numpy as np
 
 from gsvm_gpu.backends import Backend
 from gsvm_gpu.errors import DeviceError, GsvmError, InputError
+from gsvm_gpu.grids.tiling import current_tiling
 from gsvm_gpu.io.study import Study, load_study
 from gsvm_gpu.pipeline.forecast import make_forecast
 from gsvm_gpu.pipeline.hindcast import ClassJudge, Hindcast, Judge, UrbanJudge, as_judged
@@ -115,8 +117,11 @@ def on_worker(
 class Contest:
     """One period's forecasts. The models share the `store`, the checks and the rules' scores."""
 
-    def __init__(self, period: Period, backend: Backend, store: Store) -> None:
-        self._period, self._backend, self._store = period, backend, store
+    def __init__(
+        self, period: Period, backend: Backend, store: Store, out: Path | None = None
+    ) -> None:
+        self._period, self._backend, self._store, self._out = period, backend, store, out
+        self._tiles = ExitStack()
 
     @cached_property
     def _land(self) -> Landscape:
@@ -130,19 +135,38 @@ class Contest:
         return kind(self._land, range(first, first + self._period.seeds))
 
     def outcomes(self, models: Sequence[Competitor]) -> Iterator[Outcome]:
-        for model in models:
-            outcome = Outcome()
-            try:
-                with holding_notes(outcome.notes):
-                    self._enter(model, outcome)
-            except Exception as error:
-                # A user's classifier may raise anything. Any other error stops the hindcast.
-                may_fail = isinstance(error, InputError) or model.estimator is not None
-                if not may_fail or isinstance(error, DeviceError | MemoryError):
-                    raise
-                said = str(error) if isinstance(error, GsvmError) else repr(error)
-                outcome = Outcome(error=" ".join(said.split()))
-            yield outcome
+        with self._tiles:
+            yield from map(self._outcome, models)
+
+    def _outcome(self, model: Competitor) -> Outcome:
+        outcome = Outcome()
+        try:
+            with holding_notes(outcome.notes):
+                self._enter(model, outcome)
+        except Exception as error:
+            # A user's classifier may raise anything. Any other error stops the hindcast.
+            may_fail = isinstance(error, InputError) or model.estimator is not None
+            if not may_fail or isinstance(error, DeviceError | MemoryError):
+                raise
+            said = str(error) if isinstance(error, GsvmError) else repr(error)
+            outcome = Outcome(error=" ".join(said.split()))
+        return outcome
+
+    def _fit_in_memory(self, land: Landscape) -> None:
+        """Tiles, once a model needs them, serve the later models too, if those can use them."""
+        if memory.untileable(land.study):
+            self._tiles.close()
+        before = current_tiling()
+        spare = self._tiles.enter_context(memory.fitted_in_memory([land], self._out))
+        if current_tiling() is not before:
+            self._forget()
+            self._tiles.callback(self._forget)
+        memory.allow_sharing(land, spare)
+
+    def _forget(self) -> None:
+        self._store.clear()
+        for name in "_land", "_judge":
+            vars(self).pop(name, None)
 
     def _enter(self, model: Competitor, outcome: Outcome) -> None:
         period, own = self._period, model.study(self._period.path, self._period.changes)
@@ -152,6 +176,7 @@ class Contest:
             land = model.landscape(study, self._backend, self._store)
             with self._store.timing() as stopwatch:
                 if not number:
+                    self._fit_in_memory(land)
                     _check(model, land)
                 maps = model.maps
                 made: Any = (
@@ -174,7 +199,6 @@ class Contest:
 
 
 def _check(model: Competitor, land: Landscape) -> None:
-    memory.allow_sharing(land, memory.check_run_memory(land))
     if not (demand := land.demand()) or not demand.total:
         what = "change" if land.settings.all_classes else "growth"
         raise InputError(f"{land.name} shows no {what} in it.")
