@@ -229,18 +229,28 @@ class _Stored(Tiled):
         packed = np.hstack(varying) if len(varying) > 1 else varying[0]
         self._shelf.put(tile, [packed, values[0], spans])
 
-    def _part(self, tile: int, rows: slice) -> np.ndarray:
+    def _read(self, tile: int, rows: slice, width: int) -> np.ndarray:
         if self.source is not None:
             self.make(tile, self.source)
-        values, width = self._shelf.rows(tile, rows), self.shape[1]
-        if values.shape[1] < (-(-width // 8) if self.dtype == bool else width):
-            packed, (first_row, spans) = values, self._shelf.get(tile, 3, skip=1)
-            values, taken = np.tile(first_row, (len(packed), 1)), 0
-            for start, stop in spans.tolist():
-                values[:, start:stop] = packed[:, taken : (taken := taken + stop - start)]
-        if self.dtype == bool:
-            return np.unpackbits(values, axis=1, count=width).view(bool)
+        packed = self._shelf.rows(tile, rows)
+        if packed.shape[1] == width:
+            return packed
+        first_row, spans = self._shelf.get(tile, 3, skip=1)
+        values, taken = np.tile(first_row, (len(packed), 1)), 0
+        for start, stop in spans.tolist():
+            values[:, start:stop] = packed[:, taken : (taken := taken + stop - start)]
         return values
+
+    def _part(self, tile: int, rows: slice) -> np.ndarray:
+        width, held = self.shape[1], task_memory()
+        if self.dtype != bool:
+            return self._read(tile, rows, width)
+        # Bits are so small that they can stay, for the strips and halos that follow.
+        near = {at: bits for at, bits in held.get(self, {}).items() if abs(at - tile) <= 2}
+        if tile not in near:
+            near[tile] = self._read(tile, slice(None), -(-width // 8))
+        held[self] = near
+        return np.unpackbits(near[tile][rows], axis=1, count=width).view(bool)
 
     def _rows(self, rows: slice) -> Array:
         return _joined([self._part(*piece) for piece in _pieces(rows, self._height)])

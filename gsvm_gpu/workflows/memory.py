@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from threading import Semaphore
 from typing import TYPE_CHECKING
@@ -105,16 +106,21 @@ def check_run_memory(
 
 @contextmanager
 def fitted_in_memory(
-    lands: Sequence["Landscape"], out: Path | None, more: int = 0, *, whole_because: str = ""
+    lands: Sequence["Landscape"],
+    out: Path | None,
+    more: int = 0,
+    *,
+    whole_because: str = "",
+    also_read: Iterable[Path] = (),
 ) -> Iterator[int]:
     """Within the block, these studies of one grid fit in memory. Gives the bytes to spare.
 
     Whole grids take `more` bytes a cell than in a run. `whole_because` names anything of the
-    command's own that cannot work by tiles.
+    command's own that cannot work by tiles. `also_read` has any files that no study names.
     """
     reasons = [whole_because or untileable(land.study) for land in lands]
     grid, backend = lands[0].grid, lands[0].backend
-    inputs = list(dict.fromkeys(file for land in lands for file in land.inputs))
+    inputs = list(dict.fromkeys(chain(*(land.inputs for land in lands), also_read)))
     needs = (need for land in lands for need in _needs(land, more, backend))
     scratch = max(map(_scratch_bytes, lands)) + _EACH_SURFACE * (len(lands) - 1)
     with tiles_if_needed(grid, backend, () if any(reasons) else needs, scratch, inputs, out) as new:
