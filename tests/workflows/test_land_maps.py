@@ -83,7 +83,7 @@ def test_a_doubtful_frame_round_a_driver_or_incentive_is_refused_only_on_land(tm
 def test_classes_a_rounding_from_whole_are_whole_and_others_are_shown_exactly(tmp_path):
     region = with_maps(tmp_path, {2000: land(2000) * np.float32(1.0000001)})
     np.testing.assert_array_equal(region.state(2000).classes.read(slice(None)), land(2000))
-    with pytest.raises(InputError, match=r"value 1\.000004;"):
+    with pytest.raises(InputError, match=r"value 2\.000008;"):
         with_maps(tmp_path, {2000: land(2000) * np.float32(1.000004)}).state(2000)
 
 
