@@ -1,4 +1,4 @@
-// Nearest sites in map space: the twin of backends/cpu/neighbours.py, which explains the method.
+// Nearest sites in map space: the twin of backends/cpu/neighbours.py. See shortlists.py there.
 // Needs given (the type of X), FEATURES, THREADS, SPAN, SLACK, MAX_HALVINGS, FARTHEST_PLACE and
 // LEAST_SQUARED.
 
