@@ -191,8 +191,9 @@ class DriverStack:
             within = own - rows.start * width
 
             def fetch(layer: Layer) -> Array:
-                is_direct = self.like is None and hasattr(layer, "at")
-                return layer.at(own) if is_direct else take(layer, rows, within)
+                if self.like is None and hasattr(layer, "at"):
+                    return layer.at(own)
+                return take(layer, rows, within)
 
             return self._planes(own.shape, fetch).T
 

@@ -60,6 +60,5 @@ def _rates(past: Change, decay: float, grid: Grid) -> GrowthRate:
     """Over Gaussians of 1 to 32 cell widths, each weighing `decay` of the one half its size."""
     weights = {2.0**step: decay**step for step in range(6)}
     size = grid.relative_cell_size
-    return GrowthRate(
-        *kept_together([past.developable, past.gained]), weights, prior=0.03, cell_size=size
-    )
+    developable, gained = kept_together([past.developable, past.gained])
+    return GrowthRate(developable, gained, weights, prior=0.03, cell_size=size)

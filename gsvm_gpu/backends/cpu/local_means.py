@@ -109,9 +109,9 @@ def _sort_by_band(
     for key in keys:
         starts[key + np.uint32(1)] += 1
     total = 0
-    for key in range(len(starts)):
-        total += starts[key]
-        starts[key] = total
+    for at in range(len(starts)):
+        total += starts[at]
+        starts[at] = total
     order = np.empty((len(places) + LANES - 1) // LANES * LANES, np.int32)
     for at, key in enumerate(keys):
         order[starts[key]] = at

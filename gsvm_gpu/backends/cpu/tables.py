@@ -53,7 +53,7 @@ def _load_columns(_: Any, table: Any, starts: Any, column: Any) -> tuple[Any, An
         for lane in range(LANES):
             at = builder.add(builder.load(builder.gep(flat, [values[2].type(lane)])), values[2])
             fours.append(builder.load(_four_at(context, builder, table, values[0], at), align=1))
-        eights = [_shuffle(builder, *fours[at : at + 5 : 4], range(8)) for at in range(12)]
+        eights = [_shuffle(builder, fours[at], fours[at + 4], range(8)) for at in range(12)]
         rows = [_shuffle(builder, eights[at], eights[at + 8], range(LANES)) for at in range(4)]
         return context.make_tuple(builder, signature.return_type, _transposed(builder, *rows))
 
@@ -68,7 +68,8 @@ def _store_columns(_: Any, table: Any, start: Any, width: Any, columns: Any) -> 
         array, at, step, four = values
         rows = _transposed(builder, *(builder.extract_value(four, n) for n in range(4)))
         for lane in range(LANES):
-            row = _shuffle(builder, *[rows[lane % 4]] * 2, range(lane & ~3, (lane & ~3) + 4))
+            held, first = rows[lane % 4], lane - lane % 4
+            row = _shuffle(builder, held, held, range(first, first + 4))
             builder.store(row, _four_at(context, builder, table, array, at), align=1)
             at = builder.add(at, step)
 
