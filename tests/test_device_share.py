@@ -36,7 +36,9 @@ def test_work_is_charged_to_where_its_arrays_lie(quick_emulator, tmp_path, devic
 
     meter, _ = metered(work)
     on_host = any(name.startswith("backends.cpu") for name in meter.account("other"))
-    assert ("drivers.distance.distance_to" in meter.account("device")) == (device == "cuda")
+    assert any("distance.distance_to" in name for name in meter.account("device")) == (
+        device == "cuda"
+    )
     assert on_host == (device == "cpu")
     assert "io.results.write_json" in meter.account("files") and not meter.account("report")
 

@@ -99,7 +99,9 @@ def tile_folder(
             f"Cannot keep tiles in {place}: {error.strerror}. Name another folder with --scratch."
         ) from error
     try:
-        _check_space(folder, needed)
+        check_space(folder, needed)
+        if any(folder.glob("*/*")):
+            announce("Resuming the work that was stopped.")
         tiling = make(folder)
         yield tiling
     except BaseException as error:
@@ -115,7 +117,7 @@ def tile_folder(
         weakref.finalize(tiling, remove)
 
 
-def _check_space(folder: Path, needed: int) -> None:
+def check_space(folder: Path, needed: int) -> None:
     kept = sum(file.stat().st_size for file in folder.glob("*/*"))
     free = shutil.disk_usage(folder).free + kept
     if needed > free:
@@ -124,5 +126,3 @@ def _check_space(folder: Path, needed: int) -> None:
             f"{folder.parent}, and {free / 2**30:,.1f} GiB are free. Free some space there, or "
             "name another folder with --scratch."
         )
-    if kept:
-        announce("Resuming the work that was stopped.")

@@ -5,15 +5,17 @@ Sizes are in bytes a cell, as bench/large.py measures them.
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import partial
 from itertools import chain
 from pathlib import Path
 from threading import Semaphore
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from gsvm_gpu.backends import Backend
-from gsvm_gpu.backends.cluster import cluster_backend
+from gsvm_gpu.backends.cluster import cluster_backend, slots
 from gsvm_gpu.backends.cpu.threads import thread_count
 from gsvm_gpu.backends.memory_limit import memory_limit
 from gsvm_gpu.grids.grid import Grid
@@ -22,7 +24,7 @@ from gsvm_gpu.growth.tiled_moore import LASTING_BYTES
 from gsvm_gpu.growth.variation import PLAIN_RUNS
 from gsvm_gpu.io.memory import HOST, check_memory, room_for_grids
 from gsvm_gpu.io.study import Study
-from gsvm_gpu.io.tile_folder import clear_abandoned, is_seen_by_workers, tile_folder
+from gsvm_gpu.io.tile_folder import check_space, clear_abandoned, is_seen_by_workers, tile_folder
 from gsvm_gpu.pipeline.class_scene import class_sizes
 from gsvm_gpu.pipeline.region import Region
 from gsvm_gpu.progress import announce
@@ -73,12 +75,9 @@ def _needs(region: Region, more: int, device: Backend) -> Iterator[tuple[Backend
     needed += _EACH_STAGE * (stages - 1) + _SLEUTH * is_sleuth
     yield from [(HOST, _OUTPUT_MAPS), (device, needed)]
     if region.settings.all_classes:
-        demand, start = region.demand(), region.classes(region.settings.period[0])
-        assert demand
-        assert demand.pairs is not None
-        options = class_sizes(start)[demand.pairs[:, 0]].sum() / region.grid.size
+        options, _, classes = _options(region)
         needed += math.ceil(options * (_EACH_OPTION + _EACH_OPTION_AND_STAGE * stages))
-        bands = _EACH_CLASS * len(start.codes)
+        bands = _EACH_CLASS * classes
         yield from [(HOST, _OUTPUT_MAPS + bands), (device, needed + bands * (device == HOST))]
 
 
@@ -123,11 +122,46 @@ def fitted_in_memory(
     inputs = list(dict.fromkeys(chain(*(land.inputs for land in lands), also_read)))
     needs = (need for land in lands for need in _needs(land, more, backend))
     scratch = max(map(_scratch_bytes, lands)) + _EACH_SURFACE * (len(lands) - 1)
-    with tiles_if_needed(grid, backend, () if any(reasons) else needs, scratch, inputs, out) as new:
-        for land in lands if new else ():
-            land.forget()
+    with ExitStack() as stack:
+        needs = () if any(reasons) else needs
+        if stack.enter_context(tiles_if_needed(grid, backend, needs, scratch, inputs, out)):
+            stack.enter_context(_tiles_for_classes(lands, scratch))
         why = next(filter(None, reasons), "")
         yield min(check_run_memory(land, more, whole_because=why) for land in lands)
+
+
+def _options(region: Region) -> tuple[float, int, int]:
+    """With all classes: the mean and the most options of a cell, and the number of classes."""
+    demand, start = region.demand(), region.classes(region.settings.period[0])
+    assert demand
+    assert demand.pairs is not None
+    sources = demand.pairs[:, 0]
+    mean = class_sizes(start)[sources].sum() / region.grid.size
+    return mean, int(np.bincount(sources).max(initial=0)), len(start.codes)
+
+
+def _tiles_for_classes(
+    lands: Sequence["Landscape"], scratch: float
+) -> AbstractContextManager[None]:
+    """Many transitions take more disk and smaller tiles, which only the maps can tell."""
+    tiling = current_tiling()
+    assert tiling
+    working, on_disk = _IN_A_TILE, scratch
+    for land in lands:
+        land.forget()  # Any grids that it holds are whole.
+    for land in (each for each in lands if each.settings.all_classes):
+        (mean, most, classes), stages = _options(land), _stages(land)
+        working = max(working, 2 * (40 + most * (6 + 4 * stages)))
+        on_disk = max(on_disk, scratch + 20 + classes / 2 + 6 * mean * stages)
+    if on_disk > scratch:
+        check_space(tiling.scratch, math.ceil(on_disk * lands[0].grid.size))
+    if working == _IN_A_TILE:
+        return nullcontext()
+    for land in lands:
+        land.forget()
+    return tiled_by(
+        _tiling(lands[0].grid, lands[0].backend, tiling.on_workers, tiling.scratch, working)
+    )
 
 
 def _scratch_bytes(land: "Landscape") -> float:
@@ -180,12 +214,14 @@ def tiles_if_needed(
         yield True
 
 
-def _tiling(grid: Grid, backend: Backend, on_workers: bool, folder: Path) -> Tiling:
+def _tiling(
+    grid: Grid, backend: Backend, on_workers: bool, folder: Path, working: int = _IN_A_TILE
+) -> Tiling:
     """A tile's size is a power of 2, so that a resumed command most likely finds the same."""
     at_once = min(thread_count(), backend.streams or thread_count())
-    room = min(room_for_grids(where) for where in {HOST, backend}) // _IN_A_TILE
+    room = min(room_for_grids(where) for where in {HOST, backend}) // working
     most = _MOST_TILE_CELLS * backend.strip_factor
-    cells = min(most, max(STRIP_CELLS, room // at_once), max(STRIP_CELLS, grid.size // 4))
+    cells = max(STRIP_CELLS, min(most, room // at_once, grid.size // (4 * slots())))
     cells = 1 << cells.bit_length() - 1
     turns = max(1, room // max(cells, grid.shape[1]))
     return Tiling(cells, folder, on_workers, Semaphore(turns))
