@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import product
+from operator import ior
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from gsvm_gpu.errors import InputError
 from gsvm_gpu.grids.checks import CellSize
 from gsvm_gpu.grids.land import count_cells
 from gsvm_gpu.grids.tiles import cellwise, kept, kept_together, over_strips
-from gsvm_gpu.pipeline.rules import EarlierPeriod, simple_rules
+from gsvm_gpu.pipeline.rules import EarlierPeriod, open_land, simple_rules
 from gsvm_gpu.validation._maps import has_nan
 from gsvm_gpu.validation._parts import map_chunks, map_parts, shares
 from gsvm_gpu.validation.agreement import agreement_from_counts, change_agreement_from_counts
@@ -49,9 +50,9 @@ class Observation:
     earlier: EarlierPeriod | None = None
     cell_size: CellSize = 1.0
 
-    @property
+    @cached_property
     def open_cells(self) -> Array:
-        return self.scored & ~self.start_urban
+        return open_land(self.scored, self.start_urban)
 
 
 @dataclass(frozen=True, eq=False)
@@ -189,9 +190,9 @@ def evaluate(
     ranked = rank_cells(surfaces, end, open_cells, side, exact=False)
     curves = {name: curve.thinned() for name, curve in ranked.curves.items()}
     ranked = replace(ranked, curves=curves)
-    del surfaces, open_cells
+    del surfaces
     # Each ranking is freed as soon as its cells are placed.
-    placed = {name: rules.pop(name).placed | seen.start_urban for name in list(rules)}
+    placed = {name: ior(rules.pop(name).placed, start) for name in list(rules)}
 
     extra_maps = {name: kept(backend_of(end).asarray(each)) for name, each in extra_maps.items()}
     maps = {NO_CHANGE: start, **forecasts, **extra_maps, **placed}

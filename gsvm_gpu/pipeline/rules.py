@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property, partial
 from math import inf, isqrt
+from operator import iand
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from gsvm_gpu.grids.agreement import Among, agreed
 from gsvm_gpu.grids.checks import CellSize, as_cell_size, as_mask
 from gsvm_gpu.grids.land import count_cells
 from gsvm_gpu.grids.ranks import cuts_passed, float_key
-from gsvm_gpu.grids.tiles import by_rows, by_tiles, kept, over_strips
+from gsvm_gpu.grids.tiles import by_rows, by_tiles, kept, kept_together
 from gsvm_gpu.validation.scores import NEAREST_URBAN, PAST_GROWTH
 
 _RATE_SIGMAS = (1, 2, 4, 8, 16, 32)
@@ -38,8 +39,13 @@ class EarlierPeriod:
             backend_of(scored).asarray(as_mask(grid, f"earlier.{name}", scored.shape))
             for name, grid in grids.items()
         )
-        developable = valid & ~start
+        developable = open_land(valid, start)
         return developable, developable & end
+
+
+def open_land(valid: Array, urban: Array) -> Array:
+    """`valid & ~urban`, worked out once."""
+    return kept(by_rows(lambda rows: valid[rows] & ~urban[rows], valid, bool))
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +79,7 @@ def simple_rules(
     nearness = nearness_to(start_urban, cell_size)
 
     def place(ranking: Array) -> Array:
-        return best_cells(ranking, scored & ~start_urban, count, seed=seed)
+        return best_cells(ranking, open_land(scored, start_urban), count, seed=seed)
 
     return {
         name: Rule(each, place) for name, each in ({NEAREST_URBAN: nearness} | rankings).items()
@@ -112,31 +118,30 @@ def past_growth_rate(developable: Array, gained: Array, wanted: Array) -> Array:
 def best_cells(ranking: Array, allowed: Array, count: int, *, seed: int) -> Array:
     """Mark the `count` allowed cells that rank highest, or all of them. Ties fall by keyed draw."""
     backend, width = backend_of(ranking), ranking.shape[1]
-    low, high, above = _values_round(ranking, allowed, count := max(count, 0))
+    sure, near, short, are_tied = _near_the_cut(ranking, allowed, max(count, 0))
 
     def place(rows: slice, among: Among) -> list[Array]:
-        keep = allowed[rows]
-        values = ranking[rows] if keep.any() else keep
-        placed, near = values > high, values >= low
-        placed &= keep
-        near &= keep
-        near ^= placed
-        cells, first = backend.xp.flatnonzero(near), rows.start * width
+        cells, first = backend.xp.flatnonzero(near[rows]), rows.start * width
+        values = cache(lambda: ranking[rows].reshape(-1) if len(cells) else cells)
         keys = (
-            lambda own: ~float_key(values.reshape(-1)[own]),
+            lambda own: ~float_key(values()[own]),
             lambda own: backend.measures.tie_draws(own + first, seed),
             lambda own: (own + first).astype(np.uint64),
         )
-        zone, cut = backend.xp.zeros(len(cells), np.uint8), np.array([[count - above]])
-        passed = cuts_passed(cells, zone, cut, keys[int(low == high) :], among)
+        zone = backend.xp.zeros(len(cells), np.uint8)
+        passed = cuts_passed(cells, zone, np.array([[short]]), keys[int(are_tied) :], among)
+        placed = sure[rows].copy()
         placed.reshape(-1)[cells[passed == 0]] = True
         return [placed]
 
     return kept(by_tiles(agreed(place, ranking), ranking, bool)[0])
 
 
-def _values_round(ranking: Array, allowed: Array, count: int) -> tuple[float, float, int]:
-    """Values just below and above the `count`-th best cell's, and how many beat the latter."""
+def _near_the_cut(ranking: Array, allowed: Array, count: int) -> tuple[Array, Array, int, bool]:
+    """Cells that surely are among the best, and those that may be, as a sample tells.
+
+    Then come the number of the latter that are wanted, and whether they all have one value.
+    """
     step = isqrt(ranking.size // _SAMPLED_CELLS) + 1
     sample = ranking[::step, ::step][allowed[::step, ::step]]
     sample = backend_of(sample).xp.sort(sample[sample == sample])[::-1]
@@ -145,13 +150,18 @@ def _values_round(ranking: Array, allowed: Array, count: int) -> tuple[float, fl
     while True:
         low = sample[middle + margin].item() if middle + margin < len(sample) else -inf
         high = sample[middle - margin].item() if 0 <= middle - margin < len(sample) else inf
-
-        def count_from(rows: slice, low: float = low, high: float = high) -> list[int]:
-            keep = allowed[rows]
-            values = ranking[rows] if keep.any() else keep
-            return [count_cells(keep & (values > high)), count_cells(keep & (values >= low))]
-
-        above, reached = np.sum(list(over_strips(count_from, ranking, _STRIP_CELLS)), axis=0)
-        if above <= count and (count <= reached or low == -inf):
-            return low, high, int(above)
+        parts = partial(_split, ranking, allowed, low, high)
+        sure, near = kept_together(by_tiles(parts, ranking, bool, bool))
+        short = count - count_cells(sure)
+        if short >= 0 and (low == -inf or short <= count_cells(near)):
+            return sure, near, short, low == high
         margin *= 4
+
+
+def _split(ranking: Array, allowed: Array, low: float, high: float, rows: slice) -> list[Array]:
+    """The allowed cells above `high`, and the others from `low` up."""
+    keep = allowed[rows]
+    values = ranking[rows] if keep.any() else keep
+    sure, near = values > high, values >= low
+    near ^= sure
+    return [iand(sure, keep), iand(near, keep)]

@@ -115,7 +115,9 @@ def compare(
         whole = "SLEUTH, which a list of other models would leave out," * has_sleuth
         inputs = files_read(entered.values(), [*studies.values()], place, [base.simulate.period])
         with (
-            fitted_in_memory([*lands.values()], out, held, whole_because=whole) as spare,
+            fitted_in_memory(
+                [*lands.values()], out, held, whole_because=whole, also_read=inputs
+            ) as spare,
             results_folder(out, "compare", _RESULTS, inputs=inputs) as folder,
         ):
             allow_sharing(first, spare)

@@ -156,8 +156,9 @@ class Contest:
         """Tiles, once a model needs them, serve the later models too, if those can use them."""
         if memory.untileable(land.study):
             self._tiles.close()
-        before = current_tiling()
-        spare = self._tiles.enter_context(memory.fitted_in_memory([land], self._out))
+        before, files = current_tiling(), map(Path, self._period.checksums)
+        fitted = memory.fitted_in_memory([land], self._out, also_read=files)
+        spare = self._tiles.enter_context(fitted)
         if current_tiling() is not before:
             self._forget()
             self._tiles.callback(self._forget)
