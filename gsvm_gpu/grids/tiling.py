@@ -23,7 +23,7 @@ STRIP_CELLS = 1 << 18
 """A strip suits a core's cache. Tiles hold whole strips, so that both cut a grid in one way."""
 _TILES_PER_THREAD = 16
 _SENT_WITH_EACH_TASK = 1 << 16  # Bytes.
-_TASKS_PER_SLOT, _MAX_TILES_PER_TASK = 12, 8
+_MAX_TILES_PER_TASK = 12
 
 _tiling: ContextVar["Tiling | None"] = ContextVar("tiling", default=None)
 _task: ContextVar[dict[Any, Any] | None] = ContextVar("task", default=None)
@@ -72,11 +72,18 @@ class Tiling:
 
             packed = dumps(work)  # So that a GPU's arrays arrive as such.
             shared = Shared(as_it_is, packed) if len(packed) > _SENT_WITH_EACH_TASK else packed
-            size = min(max(1, len(items) // (_TASKS_PER_SLOT * slots())), _MAX_TILES_PER_TASK)
-            tasks = ((shared, some) for some in batched(items, size))
+            tasks = ((shared, some) for some in _shrinking_shares(items, slots()))
             for result in chain.from_iterable(stream(_on_worker, tasks, backend)):
                 advance(1)
                 yield result
+
+
+def _shrinking_shares[Item](items: Sequence[Item], takers: int) -> Iterator[Sequence[Item]]:
+    """Each task costs Dask some 10 ms, so there are few. The last are small, to end together."""
+    while items:
+        size = min(-(-len(items) // (2 * takers - 1)), _MAX_TILES_PER_TASK)
+        yield items[:size]
+        items = items[size:]
 
 
 def _on_worker(packed: bytes, items: Sequence[Any], device: Backend) -> list[Any]:
