@@ -1,4 +1,9 @@
-"""Writing grids as Cloud Optimized GeoTIFFs."""
+"""Writing grids as Cloud Optimized GeoTIFFs.
+
+GDAL makes the tags and compresses the blocks, and this module joins them. GDAL's COG driver cannot
+do that part: it takes no compressed blocks, so one process would compress the whole map, from an
+uncompressed copy.
+"""
 
 import uuid
 import warnings
@@ -20,7 +25,7 @@ from gsvm_gpu.grids.legend import Legend
 from gsvm_gpu.io import categories
 from gsvm_gpu.io.manifest import sidecars
 from gsvm_gpu.io.styles import Style, write_raster_style
-from gsvm_gpu.io.tiff_blocks import FRAME, Blocks, block_side, level_shapes
+from gsvm_gpu.io.tiff_blocks import FRAME, Blocks, block_side, creation_options, level_shapes
 from gsvm_gpu.io.tiff_directories import (
     LONG,
     LONG8,
@@ -32,8 +37,6 @@ from gsvm_gpu.io.tiff_directories import (
     first_directory,
 )
 
-# Older programs cannot read ZSTD.
-_FORMAT = {"driver": "GTiff", "compress": "deflate", "bigtiff": "yes", "endianness": "little"}
 _MAX_CLASSIC_BYTES = 2**32 - 1
 _SUBFILE_TYPE, _WIDTH, _HEIGHT = 254, 256, 257
 _OVERVIEW_TAGS = 258, 259, 262, 277, 284, 317, 320, 322, 323, 338, 339, 42113
@@ -104,8 +107,7 @@ def _tags(
     """The tags that GDAL gives such a file of a single cell, and whether they hold its CRS."""
     if grid.transform.is_identity:  # `catch_warnings` would not be safe in threads.
         warnings.simplefilter("ignore", NotGeoreferencedWarning)
-    dtype, side = bands[0].dtype, block_side(grid.shape)
-    options = _FORMAT | {"tiled": True, "blockxsize": side, "blockysize": side}
+    dtype, options = bands[0].dtype, creation_options(block_side(grid.shape))
     about = {"crs": grid.crs, "transform": grid.transform, "dtype": dtype, "nodata": nodata}
     with gdal_errors(), MemoryFile() as memory:
         with rasterio.open("", "w+", "MEM", 1, 1, len(bands), **about) as plain:

@@ -7,17 +7,23 @@ import uuid
 import zlib
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from itertools import batched
 
 import numpy as np
+from affine import Affine
+from rasterio.io import MemoryFile
 
 from gsvm_gpu.backends import Array, backend_of, to_host
 from gsvm_gpu.backends.cpu.threads import map_threads
-from gsvm_gpu.backends.deflate import deflated
+from gsvm_gpu.grids.grid import gdal_errors
 from gsvm_gpu.grids.layer import strips
 from gsvm_gpu.grids.scratch import Shelf
 from gsvm_gpu.grids.tiles import is_tiled, tiles_of
+from gsvm_gpu.io.tiff_directories import TILE_OFFSETS, TILE_SIZES, first_directory
 
-_MAX_ROW_CELLS = 1 << 24
+# ZSTD would take under half the time, but older programs cannot read it.
+_FORMAT = {"compress": "deflate", "zlevel": 1, "bigtiff": "yes", "endianness": "little"}
+_MAX_ROW_CELLS, _CELLS_AT_ONCE = 1 << 24, 1 << 21
 FRAME = 4
 """The bytes before a block, which give its size, and as many after it, which repeat its end."""
 
@@ -26,6 +32,10 @@ def block_side(shape: tuple[int, int]) -> int:
     """Smaller on a thin grid, to save padding, and on a very wide one, to save memory."""
     sides = (side for side in (512, 256) if min(shape) > 256 and side * shape[1] <= _MAX_ROW_CELLS)
     return next(sides, 128)
+
+
+def creation_options(side: int) -> dict[str, object]:
+    return _FORMAT | {"driver": "GTiff", "tiled": True, "blockxsize": side, "blockysize": side}
 
 
 def level_shapes(shape: tuple[int, int]) -> list[tuple[int, int]]:
@@ -138,19 +148,37 @@ def _is_constant(values: np.ndarray) -> bool:
 
 def _compressed(values: np.ndarray, side: int) -> tuple[np.ndarray, np.ndarray]:
     """The bytes of a row of framed blocks, and the size of each block."""
-    packed = [_block(values[:, at : at + side], side) for at in range(0, values.shape[1], side)]
+    blocks = [values[:, left : left + side] for left in range(0, values.shape[1], side)]
+    found = {
+        place: _constant_block(block[0, 0].tobytes(), side)
+        for place, block in enumerate(blocks)
+        if _is_constant(block)
+    }
+    varied = [place for place in range(len(blocks)) if place not in found]
+    for places in batched(varied, _CELLS_AT_ONCE // side**2):
+        found.update(zip(places, _deflated([blocks[at] for at in places], side), strict=True))
+    packed = [found[place] for place in range(len(blocks))]
     frames = ((len(each).to_bytes(FRAME, "little"), each, each[-FRAME:]) for each in packed)
     data = b"".join(part for frame in frames for part in frame)
     return np.frombuffer(data, np.uint8), np.array(list(map(len, packed)))
 
 
-def _block(values: np.ndarray, side: int) -> bytes:
-    if _is_constant(values):
-        return _constant_block(values[0, 0].tobytes(), side)
-    padding = [(0, side - length) for length in values.shape]
-    return deflated(values if values.shape == (side, side) else np.pad(values, padding))
-
-
 @lru_cache(64)
-def _constant_block(cell: bytes, side: int) -> bytes:
-    return zlib.compress(cell * side**2)
+def _constant_block(cell: bytes, side: int) -> memoryview:
+    return memoryview(zlib.compress(cell * side**2))
+
+
+def _deflated(blocks: Sequence[np.ndarray], side: int) -> list[memoryview]:
+    """GDAL is up to four times as fast as Python's zlib. It gets the blocks as a file's column."""
+    column = np.zeros((1, len(blocks) * side, side), blocks[0].dtype)
+    for place, block in enumerate(blocks):
+        column[0, place * side :][: len(block), : block.shape[1]] = block
+    about = {"width": side, "height": column.shape[1], "count": 1, "dtype": column.dtype}
+    with gdal_errors(), MemoryFile() as memory:
+        # Any transform will do, to spare rasterio's warning.
+        with memory.open(**creation_options(side), **about, transform=Affine.scale(2)) as dataset:
+            dataset.write(column)
+        file = bytes(memory.getbuffer())
+    tags = first_directory(file)
+    places = zip(tags[TILE_OFFSETS].values.tolist(), tags[TILE_SIZES].values.tolist(), strict=True)
+    return [memoryview(file)[start : start + size] for start, size in places]

@@ -8,7 +8,7 @@ from rasterio.crs import CRS as Crs
 from gsvm_gpu.backends.cpu.threads import limit_threads, map_threads
 from gsvm_gpu.errors import InputError, OutputError
 from gsvm_gpu.grids.grid import Grid
-from gsvm_gpu.io import geotiff
+from gsvm_gpu.io import tiff_blocks
 from gsvm_gpu.io.rasters import read_grid, read_raster, write_raster
 from gsvm_gpu.io.study import LayerSpec
 from tests.study_files import CRS, NORTH, SHAPE, TRANSFORM, WEST, save_raster
@@ -183,7 +183,7 @@ def test_a_device_array_gives_the_same_file(tmp_path, cuda):
 def test_gdals_own_errors_become_ours(tmp_path, monkeypatch):
     off_the_earth = Grid(SHAPE, placed(1e9), GRID.crs)
     assert np.isnan(off_the_earth.ground_size(0)).all()
-    monkeypatch.setitem(geotiff._FORMAT, "compress", "jpeg")  # which cannot hold float32
+    monkeypatch.setitem(tiff_blocks._FORMAT, "compress", "jpeg")  # which cannot hold float32
     with limit_threads(1), pytest.raises(OutputError, match=r"Cannot write .*a\.tif"):
         write_raster(tmp_path / "a.tif", VALUES, GRID, nodata=None)
 

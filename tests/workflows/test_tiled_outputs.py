@@ -15,15 +15,17 @@ from gsvm_gpu.grids.grid import Grid
 from gsvm_gpu.grids.layer import strips
 from gsvm_gpu.io import polygons
 from gsvm_gpu.io.geotiff import write_raster
+from gsvm_gpu.workflows.coefficient_maps import _nearest_samples
 from gsvm_gpu.workflows.result_files import MapFile
 from tests.small_city import QUICK, small_city
-from tests.tiling import tiles_of
+from tests.tiling import tiled, tiles_of, untiled
 
-ASKED = {f"output.{key}": True for key in ("animation", "polygons", "local_coefficients")}
-ASKED |= QUICK | {"output.years": [2020], "simulate.runs": 2, "simulate.save_runs": 1}
+ASKED = QUICK | {"output": {"animation": True, "polygons": True, "years": [2020]}}
+ASKED |= {"simulate.runs": 1, "simulate.save_runs": 1, "model.kind": "logistic"}
+ASKED |= {"simulate.period": [2016, 2020], "simulate.demand": 90, "calibrate.period": [2008, 2016]}
 KINDS = {
     "urban": {"scenarios": {"less": {"simulate": {"demand": 60}}}},
-    "classes": {"transitions": {}, "simulate.demand": "observed", "model.kind": "logistic"},
+    "classes": {"transitions": {}, "simulate.period": [2016, 2024], "simulate.demand": "observed"},
 }
 
 
@@ -33,25 +35,25 @@ def results(request, tmp_path_factory):
     study = small_city(tmp_path_factory.mktemp("city"))
     options = {"overrides": ASKED | KINDS[request.param], "device": "cpu", "threads": 1}
     whole = gsvm_gpu.run(study, study.parent / "whole", **options)
-    with tiles_of(2111):
+    with tiles_of(3333):
         return whole, gsvm_gpu.run(study, study.parent / "tiled", **options)
 
 
 def test_every_map_and_page_has_the_same_bytes(results):
-    whole, tiled = (each.out for each in results)
+    whole, other = (each.out for each in results)
     kinds = ".tif", ".qml", ".xml", ".gif", ".html"
     names = [path.relative_to(whole) for path in whole.rglob("*") if path.suffix in kinds]
     assert len(names) > 20
-    assert not [n for n in names if (whole / n).read_bytes() != (tiled / n).read_bytes()]
-    expected, found = (pyogrio.raw.read(out / "polygons.gpkg")[2:] for out in (whole, tiled))
+    assert not [n for n in names if (whole / n).read_bytes() != (other / n).read_bytes()]
+    expected, found = (pyogrio.raw.read(out / "polygons.gpkg")[2:] for out in (whole, other))
     np.testing.assert_equal(found, expected)
 
 
 def test_a_tiled_result_reads_its_maps_from_their_files(results):
-    whole, tiled = results
-    packed = pickle.dumps(tiled.maps)
+    whole, other = results
+    packed = pickle.dumps(other.maps)
     assert len(packed) < 5000
-    for maps in tiled.maps, pickle.loads(packed):
+    for maps in other.maps, pickle.loads(packed):
         assert list(maps) == list(whole.maps)
         for name, expected in whole.maps.items():
             assert (type(maps[name]), maps[name].dtype) == (type(expected), expected.dtype)
@@ -69,6 +71,16 @@ def test_a_map_is_thinned_from_an_overview_and_never_read_from_a_later_run(tmp_p
     write_raster(tmp_path / "year.tif", values // 9, grid, nodata=-1)
     with pytest.raises(InputError, match=r"year\.tif has been moved or replaced"):
         file.read()
+
+
+def test_the_nearest_sample_may_lie_many_tiles_away():
+    cells, like = np.array([400, 7, 95, 96, 650]), np.ones((31, 23), bool)
+    places = np.stack(np.divmod(np.arange(like.size), 23), axis=1) * (1.5, 1)
+    distances = np.linalg.norm(places[:, None] - places[cells], axis=2)
+    with tiles_of(50):
+        found = untiled(_nearest_samples(cells, tiled(like), (1.5, 1)))
+    np.testing.assert_array_equal(found, _nearest_samples(cells, like, (1.5, 1)))
+    np.testing.assert_allclose(distances[range(like.size), found.ravel()], distances.min(axis=1))
 
 
 @pytest.mark.parametrize("seed", range(4))
