@@ -23,7 +23,7 @@ from gsvm_gpu.io.tiff_directories import TILE_OFFSETS, TILE_SIZES, first_directo
 
 # ZSTD would take under half the time, but older programs cannot read it.
 _FORMAT = {"compress": "deflate", "zlevel": 1, "bigtiff": "yes", "endianness": "little"}
-_MAX_ROW_CELLS, _CELLS_AT_ONCE = 1 << 24, 1 << 21
+_MAX_ROW_CELLS, _CELLS_AT_ONCE = 1 << 24, 1 << 22
 FRAME = 4
 """The bytes before a block, which give its size, and as many after it, which repeat its end."""
 
@@ -169,10 +169,15 @@ def _constant_block(cell: bytes, side: int) -> memoryview:
 
 
 def _deflated(blocks: Sequence[np.ndarray], side: int) -> list[memoryview]:
-    """GDAL is up to four times as fast as Python's zlib. It gets the blocks as a file's column."""
+    """Python's zlib is the faster on whole numbers, and GDAL by far on floats.
+
+    GDAL gets the blocks as a file that is one block wide.
+    """
     column = np.zeros((1, len(blocks) * side, side), blocks[0].dtype)
     for place, block in enumerate(blocks):
         column[0, place * side :][: len(block), : block.shape[1]] = block
+    if column.dtype.kind != "f":
+        return [memoryview(zlib.compress(block, 1)) for block in column.reshape(-1, side, side)]
     about = {"width": side, "height": column.shape[1], "count": 1, "dtype": column.dtype}
     with gdal_errors(), MemoryFile() as memory:
         # Any transform will do, to spare rasterio's warning.
