@@ -86,8 +86,6 @@ class ClassForecast:
         """The changes from other classes to urban ones; or with no urban class, all changes."""
         return self.automaton.growth(self.changes, self._is_counted)
 
-    urban_growth = growth
-
     @property
     def _is_counted(self) -> np.ndarray:
         return counted_transitions(self.automaton.pairs, self.start.codes, self.urban_codes)

@@ -15,7 +15,7 @@ from gsvm_gpu.grids.layer import ArrayLayer, Layer, Mapped, strips
 from gsvm_gpu.grids.tiles import blank, by_rows, kept, kept_together, over_tiles
 from gsvm_gpu.grids.transitions import NO_CLASS, ClassMap
 from gsvm_gpu.pipeline.region import Region, previous_state
-from gsvm_gpu.pipeline.scene import _log_of_one_more, _root
+from gsvm_gpu.pipeline.scene import log_of_one_more, square_root
 from gsvm_gpu.pipeline.settings import DISTANCE_TO_URBAN
 from gsvm_gpu.pipeline.store import Store
 
@@ -50,13 +50,13 @@ class ClassScene:
         near = partial(_log_of_distance, farthest=sum(self.grid.shape))
         layers: dict[str, Layer] = {DISTANCE_TO_TARGET: Mapped(near, distance)}
         for sigma in _TARGET_SIGMAS if self.densities else ():
-            layers[f"new_class_within_{sigma}"] = Mapped(_root, DensityLayer(cells, sigma, size))
+            layers[f"new_class_within_{sigma}"] = Mapped(square_root, DensityLayer(cells, sigma, size))
         return self.drivers.with_layers(layers)
 
 
 def _log_of_distance(distance: Array, farthest: int) -> Array:
     """The class may be absent."""
-    return _log_of_one_more(backend_of(distance).xp.minimum(distance, np.float32(farthest)))
+    return log_of_one_more(backend_of(distance).xp.minimum(distance, np.float32(farthest)))
 
 
 def class_scene(
@@ -90,7 +90,7 @@ def _shared_drivers(
 ) -> DriverStack:
     added = dict[str, Layer]()
     if DISTANCE_TO_URBAN in drivers.layers:
-        added[DISTANCE_TO_URBAN] = Mapped(_log_of_one_more, drivers.layers[DISTANCE_TO_URBAN])
+        added[DISTANCE_TO_URBAN] = Mapped(log_of_one_more, drivers.layers[DISTANCE_TO_URBAN])
     present = np.flatnonzero(class_sizes(land)).tolist()
     for sigma in _OWN_SIGMAS if densities else ():
         own = blank(grid.shape, drivers.backend, land.index)
@@ -107,7 +107,7 @@ def _with_own_share(shares: Array, cells: Array, sigma: float, grid: Grid) -> Ar
     def fill(rows: slice) -> Array:
         own = shares[rows].astype(np.uint8)
         if len(inside := layer.backend.xp.flatnonzero(cells[rows])):
-            share = _root(layer.take(rows, inside)) * np.float32(255)
+            share = square_root(layer.take(rows, inside)) * np.float32(255)
             own.reshape(-1)[inside] = share.astype(np.uint8)
         return own
 

@@ -61,9 +61,10 @@ def carried_over(old: AnySurfaces, new: AnySurfaces, land: Array) -> AnySurfaces
     """`new`, but `old` where `land` has changed, since a run may not yet have done that."""
 
     def merged(rows: slice) -> Surfaces:
+        earlier = old.within(rows).scores  # First, so that a chain of stages holds only two.
         own, index, xp = new.within(rows), land[rows].reshape(-1), backend_of(land).xp
         changed = {number: index[cells] != number for number, cells in own.cells.items()}
-        both = zip(own.pairs[:, 0], old.within(rows).scores, own.scores, strict=True)
+        both = zip(own.pairs[:, 0], earlier, own.scores, strict=True)
         return replace(own, scores=[xp.where(changed[n], was, now) for n, was, now in both])
 
     return surfaces_by_tile(merged, new.pairs, land)
