@@ -8,7 +8,7 @@ the parts of a forecast, for use on arrays: suitability models and cellular auto
 from importlib import import_module
 from typing import Any
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 
 # Loaded on first use, so that `gsvm --help` is instant and arrays need no rasterio.
 _HOMES = {
