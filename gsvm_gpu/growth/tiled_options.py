@@ -142,7 +142,7 @@ class Part(ClassAutomaton):
         return getattr(self, name)
 
     @cached_property
-    def _start(self) -> Array:  # type: ignore[override]
+    def _start(self) -> Array:
         return self._all.start[self._rows]
 
     @cached_property

@@ -74,7 +74,7 @@ def class_rules(
             lengths = {
                 pair: (numbers[pair[0]], length)
                 for pairs in turns.values()
-                for pair, length in zip(pairs, accumulate(map(demand.get, pairs)), strict=True)
+                for pair, length in zip(pairs, accumulate(demand[p] for p in pairs), strict=True)
                 if pair[1] == target
             }
             found = _shortlists(kept(rank_for(target)), sources, dict(lengths.values()))
@@ -116,11 +116,15 @@ def _shortlists(ranking: Array, sources: Array, lengths: dict[int, int]) -> list
         floors[number] = sampled[-place] if place < len(sampled) else -np.inf
     while True:
         lists = TileLists(partial(list_above, backend.asarray(floors.copy())), sources)
-        sizes = sum(over_tiles(lambda rows, lists=lists: to_host(lists.get(rows, 0)), sources))
+        sizes = sum(over_tiles(partial(_sizes, lists), sources))
         numbers = np.array(list(lengths))[sizes < np.array(list(lengths.values()))]
         if np.isneginf(floors[numbers]).all():
             return [partial(_listed, lists, 1 + 2 * at) for at in range(len(lengths))]
         floors[numbers] = -np.inf
+
+
+def _sizes(lists: TileLists, rows: slice) -> np.ndarray:
+    return to_host(lists.get(rows, 0))
 
 
 def _listed(lists: TileLists, first: int, rows: slice) -> tuple[Array, Array]:
@@ -132,7 +136,7 @@ def _after_turn(
 ) -> list[Array]:
     """A tile of `land`, once each of some transitions from different classes has had its cells."""
     backend, own, first_cell = backend_of(land), land[rows].copy(), rows.start * land.shape[1]
-    xp, free = backend.xp, []
+    xp, free = backend.xp, list[tuple[Array, Array, Array]]()
     for (source, _), (shortlist, _) in choices.items():
         cells, ranks = shortlist(rows)
         is_free = equals_code(own.take(cells), source)

@@ -50,7 +50,9 @@ class ClassScene:
         near = partial(_log_of_distance, farthest=sum(self.grid.shape))
         layers: dict[str, Layer] = {DISTANCE_TO_TARGET: Mapped(near, distance)}
         for sigma in _TARGET_SIGMAS if self.densities else ():
-            layers[f"new_class_within_{sigma}"] = Mapped(square_root, DensityLayer(cells, sigma, size))
+            layers[f"new_class_within_{sigma}"] = Mapped(
+                square_root, DensityLayer(cells, sigma, size)
+            )
         return self.drivers.with_layers(layers)
 
 

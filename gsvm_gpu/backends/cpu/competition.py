@@ -179,7 +179,7 @@ def _survey_all(
             taken, count = survey(world, work, step, keys, group, market, batch, stride, taken)
             for at in range(count):
                 work.nodes[work.contested[at]] = CONTESTED
-    return taken
+    return int(taken)
 
 
 @inlined
