@@ -77,9 +77,10 @@ def write_raster(
     """
     legend = style.legend if style else legend
     path, bands = Path(path), list[Blocks]()
+    grids: Iterable[Array] = array if band_names else [array]
     valid = None if valid is None else backend_of(valid).download_mask(valid)
     try:
-        for values in array if band_names else [array]:
+        for values in grids:
             if values.shape != grid.shape:
                 raise InputError(
                     f"The array for {path} has shape {values.shape}; expected {grid.shape}."

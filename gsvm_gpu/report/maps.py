@@ -18,8 +18,10 @@ from gsvm_gpu.report.pixels import Band, Pixels
 _MAX_FRAMES = 30
 _SMALL_MAP_PIXELS = 380
 _MAX_COEFFICIENT_MAPS = 24
-_GRIDS = "exists", "start_urban", "year", "excluded", "probability", "suitability"
-_GRIDS += "roads", "predicted_roads", "observed", "scored"
+_GRIDS = (
+    *("exists", "start_urban", "year", "excluded", "probability", "suitability"),
+    *("roads", "predicted_roads", "observed", "scored"),
+)
 
 
 class Atlas:
@@ -182,7 +184,8 @@ def _measure(grids: dict[str, Array], period: tuple[int, int], band: Band) -> di
     if "roads" in cells:
         found["roads"] = band.largest(cells["roads"])
     if "predicted_roads" in cells:
-        found["new_roads"] = band.largest(cells["predicted_roads"], cells.get("roads", 0) == 0)
+        without_road = [cells["roads"] == 0] if "roads" in cells else []
+        found["new_roads"] = band.largest(cells["predicted_roads"], *without_road)
     if "observed" in cells:
         scored = [cells["scored"]] if "scored" in cells else []
         found["hits"] = band.count(new, cells["observed"], *scored)
