@@ -188,8 +188,6 @@ def evaluate(
     } | {name: rule.ranking for name, rule in rules.items()}
     side = block_side_for(open_cells)
     ranked = rank_cells(surfaces, end, open_cells, side, exact=False)
-    curves = {name: curve.thinned() for name, curve in ranked.curves.items()}
-    ranked = replace(ranked, curves=curves)
     del surfaces
     # Each ranking is freed as soon as its cells are placed.
     placed = {name: ior(rules.pop(name).placed, start) for name in list(rules)}
@@ -213,7 +211,7 @@ def evaluate(
             kappa_simulation=change_agreement_from_counts(counts).kappa_simulation,
             fits=fits[name],
             null_resolution=null_resolution(simulated=fits[name], no_change=fits[NO_CHANGE]),
-            roc=curves.get(name),
+            roc=ranked.curves.get(name),
         )
 
     scores = {name: score(name) for name in maps}

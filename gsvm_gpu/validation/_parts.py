@@ -13,7 +13,7 @@ from gsvm_gpu.grids.layer import strips
 from gsvm_gpu.grids.tiles import is_tiled, over_strips
 
 _CHUNK_CELLS = 1 << 18
-_SHARE_CELLS, _MAX_ENTRIES = 1 << 23, 1 << 24
+_SHARE_CELLS, _CELLS_PER_ENTRY, _MAX_ENTRIES = 1 << 23, 16, 1 << 24
 
 
 def as_rows(values: Array) -> Array:
@@ -42,7 +42,8 @@ def map_chunks[Result](work: Callable[..., Result], *grids: Array) -> list[Resul
 
 def shares(grid: Array, entries: int) -> list[slice]:
     """Bands of rows, so few that each can fill a table of its own with this many `entries`."""
-    count = max(1, min(grid.size // _SHARE_CELLS, _MAX_ENTRIES // max(entries, 1)))
+    cells = max(_SHARE_CELLS, _CELLS_PER_ENTRY * entries)
+    count = max(1, min(grid.size // cells, _MAX_ENTRIES // max(entries, 1)))
     return [slice(len(grid) * at // count, len(grid) * (at + 1) // count) for at in range(count)]
 
 

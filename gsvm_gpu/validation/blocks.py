@@ -50,7 +50,8 @@ def block_tables(
             grids = before, after, each[rows], kept
             for top, bottom in (0, cut), (cut, len(kept)):  # A band may begin inside a block.
                 if top < min(bottom, len(kept)):
-                    own = backend.measures.block_tables(*(g[top:bottom] for g in grids), side)
+                    a, b, c, d = (grid[top:bottom] for grid in grids)
+                    own = backend.measures.block_tables(a, b, c, d, side)
                     table[(rows.start + top) // side * across :][: len(own)] += own
         return [tables]
 

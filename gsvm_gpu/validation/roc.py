@@ -180,11 +180,16 @@ def compare_rankings(
 def rank_cells(
     scores: Mapping[str, Array], truth: Array, inside: Array, side: int, *, exact: bool
 ) -> Rankings:
-    """`compare_rankings` of maps that are already checked. A `side` of 0 asks for no blocks."""
+    """`compare_rankings` of maps that are already checked. A `side` of 0 asks for no blocks.
+
+    Unless it is `exact`, the levels are bounded as in `auc`, and the curves come thinned.
+    """
     levels, xp = Levels(list(scores.values()), truth, inside, exact=exact), backend_of(inside).xp
     others = levels.tally(levels.of_events, side, events=False)
     events = levels.tally(others.counts, side, events=True)
-    curves = dict(zip(scores, map(_curve, others.counts, events.counts), strict=True))
+    del levels
+    found = map(_curve, others.counts, events.counts)
+    curves = dict(zip(scores, found if exact else map(RocCurve.thinned, found), strict=True))
     squares, tests = np.column_stack([others.squares, events.squares]), {}
     for (a, b), square in zip(combinations(scores, 2), squares, strict=True):
         tests[a, b] = _delong(curves[a], curves[b], square)

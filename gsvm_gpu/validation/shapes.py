@@ -94,7 +94,7 @@ def _measure_band(start: Array, end: Array, inside: Array, rows: slice) -> _Band
 
 def _joined(bands: Iterable[_Band]) -> Iterator[list[int]]:
     """The totals of all patches. Only those that reach the latest seam are held."""
-    held, above = np.empty((0, 4), np.int64), []
+    held, above = np.empty((0, 4), np.int64), list[tuple[int, np.ndarray]]()
     for totals, sums, rims in bands:
         yield totals
         later, firsts = join_pieces([*above, (len(sums), rims)])

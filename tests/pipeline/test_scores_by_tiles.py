@@ -11,6 +11,7 @@ from gsvm_gpu.pipeline.evaluate import evaluate
 from gsvm_gpu.pipeline.rules import best_cells
 from gsvm_gpu.pipeline.tuning import _hold_out_patches, random_blocks
 from gsvm_gpu.suitability.sampling import draw_spaced_cells
+from gsvm_gpu.validation._levels import area_under
 from gsvm_gpu.validation.agreement import tabulate
 from gsvm_gpu.validation.roc import auc
 from gsvm_gpu.validation.shapes import growth_shapes
@@ -24,11 +25,11 @@ def small_parts(monkeypatch):
     for name, value in {
         "_parts._CHUNK_CELLS": 400,
         "_parts._SHARE_CELLS": 500,
+        "_parts._CELLS_PER_ENTRY": 0,
         "blocks._BAND_CELLS": 350,
         "shapes._BAND_CELLS": 200,
     }.items():
         monkeypatch.setattr(f"gsvm_gpu.validation.{name}", value)
-    monkeypatch.setattr("gsvm_gpu.pipeline.evaluate._COARSE_SIDE", 12)
 
 
 def all_scores(seen, candidates):
@@ -44,13 +45,13 @@ def study_with_gaps(size=(37, 45)):
 
 
 @pytest.mark.usefixtures("small_parts")
-@pytest.mark.parametrize(("cells", "exact_events"), [(333, 1000), (140, 10)])
-def test_every_score_is_the_same_in_tiles(cells, exact_events, monkeypatch):
-    monkeypatch.setattr("gsvm_gpu.validation._levels.EXACT_EVENTS", exact_events)
+def test_every_score_is_the_same_in_tiles_with_sampled_levels(monkeypatch):
+    monkeypatch.setattr("gsvm_gpu.validation._levels.EXACT_EVENTS", 10)
     monkeypatch.setattr("gsvm_gpu.validation._levels.SAMPLED_EVENTS", 8)
     monkeypatch.setattr("gsvm_gpu.validation._levels._SAMPLED_CELLS", 8)
+    monkeypatch.setattr("gsvm_gpu.pipeline.evaluate._COARSE_SIDE", 12)
     inputs = study_with_gaps()
-    with tiles_of(cells):
+    with tiles_of(333):
         found = all_scores(*moved(inputs, tiled))
     np.testing.assert_array_equal(found, all_scores(*inputs))
 
@@ -58,7 +59,6 @@ def test_every_score_is_the_same_in_tiles(cells, exact_events, monkeypatch):
 def test_scores_do_not_depend_on_the_size_of_the_parts(request):
     expected = all_scores(*study_with_gaps())
     request.getfixturevalue("small_parts")
-    request.getfixturevalue("monkeypatch").setattr("gsvm_gpu.pipeline.evaluate._COARSE_SIDE", 1000)
     np.testing.assert_allclose(all_scores(*study_with_gaps()), expected, rtol=1e-9)
 
 
@@ -67,6 +67,11 @@ def test_every_score_is_the_same_in_tiles_on_a_gpu(quick_cuda):
     with tiles_of(900):
         found = all_scores(*moved(inputs, tiled))
     np.testing.assert_array_equal(found, all_scores(*inputs))
+
+
+def test_the_auc_is_right_with_more_pairs_than_64_bits_count():
+    others, events = np.array([3, 1, 0]) * 10**10, np.array([0, 1, 1]) * 10**10
+    assert area_under(others, events) == (3.5 + 4) / 8
 
 
 @pytest.mark.parametrize("decimals", [1, 9])

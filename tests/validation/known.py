@@ -1,7 +1,7 @@
 """What the tests of the measures share, such as the published example maps."""
 
 import json
-from dataclasses import is_dataclass, replace
+from dataclasses import fields, is_dataclass, replace
 
 import numpy as np
 from hypothesis import HealthCheck, settings
@@ -27,7 +27,9 @@ def moved(value, move):
         return {key: moved(each, move) for key, each in value.items()}
     if isinstance(value, list):
         return [moved(each, move) for each in value]
-    return replace(value, **moved(vars(value), move)) if is_dataclass(value) else value
+    if not is_dataclass(value):
+        return value
+    return replace(value, **moved({f.name: getattr(value, f.name) for f in fields(value)}, move))
 
 
 def caller(backend):

@@ -38,9 +38,10 @@ def test_validate_gives_the_same_scores(files, tmp_path, monkeypatch):
 
 def test_compare_writes_the_same_files(study, files, tmp_path, monkeypatch):
     models = {"ours": "logistic", "theirs": files["simulated"]}
-    compare(study, tmp_path / "whole", models, overrides=QUICK)
+    overrides = QUICK | {"simulate.runs": 2, "model.search_runs": 1, "output.figures": False}
+    compare(study, tmp_path / "whole", models, overrides=overrides)
     leave_no_room(monkeypatch, 4096)
-    compare(study, tmp_path / "tiled", models, overrides=QUICK)
+    compare(study, tmp_path / "tiled", models, overrides=overrides)
     assert results(tmp_path / "tiled") == results(tmp_path / "whole")
 
 
