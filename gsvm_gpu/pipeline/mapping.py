@@ -1,6 +1,7 @@
 """Mapping a model's parts over a region, and blending their maps."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +14,7 @@ from gsvm_gpu.errors import InputError
 from gsvm_gpu.grids.grid import Grid
 from gsvm_gpu.grids.land import Change, LandState
 from gsvm_gpu.grids.layer import map_strips, strips
-from gsvm_gpu.grids.tiles import blank, by_rows, by_tiles, kept_together
+from gsvm_gpu.grids.tiles import blank, by_rows, by_tiles, is_tiled, kept_together
 from gsvm_gpu.grids.tiling import workers_device
 from gsvm_gpu.growth.variation import SHIFTS_PER_UNIT
 from gsvm_gpu.pipeline.estimators import growth_probability, log_odds
@@ -106,7 +107,7 @@ def map_outputs(
 
 def worked_out(*maps: Array, lasting: bool = True) -> list[Array]:
     """Tiled maps are scored only now, on their way to disk. A killed run resumes from them."""
-    with stage("Mapping suitability"):
+    with stage("Mapping suitability") if is_tiled(maps[0]) else nullcontext():
         return kept_together(maps, lasting=lasting)
 
 

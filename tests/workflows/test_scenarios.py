@@ -1,6 +1,7 @@
 """Scenarios and accounts, checked against the maps that are written beside them."""
 
 import csv
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -340,6 +341,7 @@ def test_a_consensus_keeps_every_deadline_and_each_steps_demand(seed):
     later = {step: np.float32(closes > step) for step in (1, 4)}
     votes = {step: np.where(closes > step, counts // 2, counts) for step in later if seed % 2}
     early = {step: np.array([each, each * (step - 1) // 2]) for step, each in votes.items()}
+    early = {step: SimpleNamespace(within=lambda _, own=own: own) for step, own in early.items()}
     deadlines = {"later_surfaces": later, "early": early}
     cells, steps = ensemble.forecast(demand, rng.random(400), zones, **deadlines)
     assert (steps < closes[cells]).all()
