@@ -34,7 +34,7 @@ def test_shares_of_runs_have_the_odds_of_the_suitability_times_one_factor():
 
 
 def test_each_ten_runs_are_plain_runs_on_their_own_refit():
-    saved = replace(PLAIN, keep=40).simulate(automaton(), [SURFACE, SHIFTS], range(40)).saved_runs
+    saved = replace(PLAIN, keep=40).simulate(automaton(), [SURFACE, *SHIFTS], range(40)).saved_runs
     for run, shift in (9, 0), (10, SHIFTS[0]), (29, SHIFTS[1]), (30, 0):
         refit = expit(logit(SURFACE.astype(float)) + shift / SHIFTS_PER_UNIT)
         plain = automaton().simulate(refit, QUOTAS, RULE, runs=1, first_run=run, seed=3, keep=1)
@@ -46,7 +46,7 @@ def test_a_run_depends_on_its_number_alone(cut):
     varied, state = replace(PLAIN, demand_spread=0.5), automaton()
     truth = Reference(RANDOM.integers(0, 3, SHAPE).astype(np.uint8))
     parts = range(75), range(cut), range(cut, 75)
-    whole, first, rest = (varied.simulate(state, [SURFACE, SHIFTS], each, truth) for each in parts)
+    whole, first, rest = (varied.simulate(state, [SURFACE, *SHIFTS], each, truth) for each in parts)
     for name, values in first.merge(rest).as_arrays().items():
         assert np.array_equal(values, whole.as_arrays()[name]), name
 
@@ -66,19 +66,19 @@ def test_the_spread_goes_to_what_varies():
         return replace(PLAIN, **changes).sources_of_spread(automaton(), surfaces, runs)
 
     only_chance = {"chance": 1, "model": 0, "demand": 0}
-    assert sources([SURFACE]) == sources([SURFACE, SHIFTS], 10, demand_spread=0.5) == only_chance
-    assert sources([SURFACE, 0 * SHIFTS]) == only_chance
+    assert sources([SURFACE]) == sources([SURFACE, *SHIFTS], 10, demand_spread=0.5) == only_chance
+    assert sources([SURFACE, *0 * SHIFTS]) == only_chance
     no_noise = replace(RULE, alpha=0)
-    assert sources([SURFACE, SHIFTS], rule=no_noise)["model"] == 1
+    assert sources([SURFACE, *SHIFTS], rule=no_noise)["model"] == 1
     assert sources([SURFACE], rule=no_noise, demand_spread=0.3)["demand"] == 1
-    small, large = (sources([SURFACE, n * SHIFTS], demand_spread=0.3) for n in (1, 2))
+    small, large = (sources([SURFACE, *n * SHIFTS], demand_spread=0.3) for n in (1, 2))
     assert 0 < small["model"] < large["model"]
     assert sum(large.values()) == pytest.approx(1)
 
 
 def test_cuda_makes_the_same_runs(cuda):
     varied, runs = replace(PLAIN, demand_spread=0.5), range(18, 22)
-    expected = varied.simulate(automaton(), [SURFACE, SHIFTS], runs).as_arrays()
-    found = varied.simulate(automaton("cuda"), [*map(cuda.asarray, (SURFACE, SHIFTS))], runs)
+    expected = varied.simulate(automaton(), [SURFACE, *SHIFTS], runs).as_arrays()
+    found = varied.simulate(automaton("cuda"), [*map(cuda.asarray, (SURFACE, *SHIFTS))], runs)
     for name, values in found.as_arrays().items():
         assert np.array_equal(values, expected[name]), name
