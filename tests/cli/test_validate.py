@@ -169,10 +169,10 @@ def test_python_takes_names_of_files_and_gives_the_same(validate, tmp_path):
     )
 
 
-def test_maps_that_cannot_fit_in_memory_are_refused(validate, monkeypatch):
-    monkeypatch.setattr("gsvm_gpu.workflows.memory.VALIDATING", 2**40)
-    code, _, errors = validate()
-    assert code == 2 and "1,200 cells need about" in errors
+def test_maps_that_cannot_fit_in_memory_are_scored_by_tiles(validate, monkeypatch):
+    monkeypatch.setattr("gsvm_gpu.workflows.memory.room_for_grids", lambda where: 0)
+    _, scores, errors = validate("--json", "--memory", "1GiB")
+    assert scores["figure_of_merit"] == pytest.approx(MERIT) and "tiles" in errors
 
 
 def test_a_doubtful_0_is_refused_until_nodata_says_what_it_is(validate):
