@@ -18,6 +18,7 @@ from gsvm_gpu.pipeline.class_rules import CodeMap, class_rules
 from gsvm_gpu.pipeline.evaluate_classes import ClassObservation, evaluate_classes
 from gsvm_gpu.report.class_page import ClassReport, write_class_report
 from gsvm_gpu.workflows.validate import validate
+from tests.tiling import tiled, tiles_of, untiled
 
 SHAPE = 40, 50
 GRID = Grid(SHAPE, Affine(30, 0, 5e5, 0, -30, 5e6))
@@ -73,6 +74,16 @@ def test_each_transition_takes_the_nearest_cells_that_rarer_ones_left(shape):
     for (source, target), free in {(1, 3): start == 1, (1, 2): placed != 3}.items():
         distance, own = ndimage.distance_transform_edt(start != target), free & (start == source)
         assert distance[own & (placed == target)].max() <= distance[own & (placed != target)].min()
+
+
+def test_the_rules_place_the_same_cells_by_tiles():
+    start, valid = np.uint8(four_maps((1, 2, 3))[0]), ~np.eye(*SHAPE, dtype=bool)
+    demand = {(1, 2): 150, (1, 3): 90, (2, 1): 30, (3, 300): 5}
+    expected = class_rules(CodeMap(start, valid), valid, demand)["nearest_class"]
+    with tiles_of(start.size // 3):
+        valid = tiled(valid)
+        found = class_rules(CodeMap(tiled(start), valid), valid, demand)["nearest_class"]
+        np.testing.assert_array_equal(untiled(found), expected, strict=True)
 
 
 def test_the_gpu_gives_the_same_scores_and_page(quick_cuda, tmp_path):

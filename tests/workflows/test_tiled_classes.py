@@ -12,11 +12,11 @@ from tests.tiling import leave_no_room, results, tiles_of
 from tests.workflows.test_large_regions import differing, press_ctrl_c
 
 STEERED = {
-    "land.urban": "Built",
+    "land.urban": "Farm",
     "zones": "zones.tif",
     "simulate": {
         "period": [2004, 2008],
-        "demand": {"totals": {"Built": "+60 cells"}},
+        "demand": {"totals": {"Farm": "+60 cells"}},
         "update_every": 2,
         "per_zone": True,
         "runs": 2,
@@ -29,8 +29,8 @@ STEERED = {
 
 @pytest.fixture(scope="module")
 def study(tmp_path_factory):
-    maps = class_maps((37, 40), classes=3)
-    return class_study(tmp_path_factory.mktemp("classes"), (1, 2, 3), maps=maps)
+    maps = class_maps((37, 40), classes=2)
+    return class_study(tmp_path_factory.mktemp("classes"), (1, 2), maps=maps)
 
 
 def test_stages_and_late_policies_give_the_same_files(study, tmp_path, quick_cuda):

@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gsvm_gpu.backends import Array, to_host
-from gsvm_gpu.backends.cpu.exchanges import settle as settle
+from gsvm_gpu.backends import Array, Backend, to_host
 from gsvm_gpu.backends.cuda import device, runtime
 from gsvm_gpu.backends.cuda.runtime import Defines, Program, blocks_for, launch
 from gsvm_gpu.backends.protocol.competition import (
@@ -23,6 +22,7 @@ from gsvm_gpu.backends.protocol.competition import (
     TRANSITIONS,
     WINDOW_BITS,
     CompetitionWorld,
+    Market,
 )
 from gsvm_gpu.backends.protocol.moore import NOISE_BITS, Growth
 
@@ -178,3 +178,8 @@ class _Bidder(_Batch):
 
 
 bidder = _Bidder
+
+
+def settle(market: Market, scores: NDArray[np.int64], holders: NDArray[np.uint8]) -> None:
+    """The doubts of all the tiles meet on the host, and are few."""
+    Backend("cpu").competition.settle(market, scores, holders)
