@@ -63,7 +63,7 @@ def cuts_passed(
     backend = backend_of(items)
     if among.tiles > 1:
         columns = [lambda at: zone[at].astype(np.uint64)]
-        columns += [lambda at, key=key: key(items[at]) for key in keys]  # type: ignore[misc]
+        columns += [lambda at, key=key: key(items[at]) for key in keys]
         pivots = _items_at_cuts(columns, zone, cuts, among)
         return _edges_passed(pivots, columns, zone) - zone.astype(np.int64) * cuts.shape[1]
     xp, zone = backend.xp, zone.astype(np.uint64)

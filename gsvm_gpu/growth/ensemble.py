@@ -327,7 +327,8 @@ def tally(
             _add_amounts(amounts, growth, reference)
     if sums.like is not None:
         return TiledEnsemble(sums.like, runs, sums, saved_runs)
-    ensemble = Ensemble(shape, runs, *sums.listed(slice(None)), saved_runs)
+    cells, counts, step_sum = sums.listed(slice(None))
+    ensemble = Ensemble(shape, runs, cells, counts, step_sum, saved_runs)
     if not reference:
         return ensemble
     return replace(ensemble, outcomes=np.concatenate(outcomes), amounts=amounts)

@@ -130,7 +130,8 @@ class MooreLand:
         backend = self._backend
         weights = np.pad(rule.neighbourhood_weight(), (0, CLOSED - NEIGHBOURS - 1))
         return MooreWorld(
-            *self._shape,
+            rows=self._shape[0],
+            columns=self._shape[1],
             state=self._state,
             surfaces=self._surfaces(grids, rule.odds),
             stage_of_step=backend.asarray(stages, np.int32),

@@ -137,8 +137,8 @@ class VariedRuns:
             quotas = np.diff(running, axis=1, prepend=0)
         if fit:
             own = shifts[int(fit) - 1]
-            factors = partial(_factors, backend_of(own).asarray(_FACTORS), own)
-            surfaces = [scale_odds(each, factors) for each in surfaces]
+            by_cell = partial(_factors, backend_of(own).asarray(_FACTORS), own)
+            surfaces = [scale_odds(each, by_cell) for each in surfaces]
         stages = self.stage_of_step[: len(self.quotas)]
         return state.grow(
             surfaces, quotas, self.rule, seed=self.seed, stage_of_step=stages, numbers=numbers

@@ -112,7 +112,7 @@ class _UrbanView(Forecast):
 
     whole: ClassForecast
 
-    def urban(self, development: Development | None = None) -> Array:
+    def urban(self, development: AnyDevelopment | None = None) -> Array:
         if development:
             return super().urban(development)
         return in_classes(self.whole.classes(), self.whole.urban_codes)

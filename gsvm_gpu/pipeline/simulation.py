@@ -33,7 +33,7 @@ class Forecast:
     demand: Demand | None
     suitability: Array
     ensemble: Ensemble
-    new: Development
+    new: AnyDevelopment
     roads: Array | None
     """At the end."""
     sleuth: dict[str, Any] | None = None
@@ -53,7 +53,7 @@ class Forecast:
     def placed(self) -> int:
         return count_new(self.new)
 
-    def urban(self, development: Development | None = None) -> Array:
+    def urban(self, development: AnyDevelopment | None = None) -> Array:
         """All urban land at the end of the forecast, or of a single run."""
         return grown(self.start, development or self.new)
 

@@ -54,5 +54,5 @@ def land_map(runs: LandForecast, forecast: Forecast, urban_code: int) -> np.ndar
     numbers, start = replace(runs, counts=counts).leading, forecast.start
     before = to_host(start.classes.read(np.s_[:, :]))
     land = np.where(numbers > 0, decoded(numbers, runs.codes, urban_code), before)
-    land.reshape(-1)[to_host(forecast.new.cells)] = urban_code
+    land.reshape(-1)[to_host(forecast.new.within(slice(None)).cells)] = urban_code
     return land

@@ -4,6 +4,7 @@ Sizes are in bytes a cell, as bench/large.py measures them.
 """
 
 import math
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import partial
@@ -13,6 +14,7 @@ from threading import Semaphore
 from typing import TYPE_CHECKING
 
 import numpy as np
+from rasterio.errors import NotGeoreferencedWarning
 
 from gsvm_gpu.backends import Backend
 from gsvm_gpu.backends.cluster import cluster_backend, slots
@@ -120,10 +122,9 @@ def fitted_in_memory(
     reasons = [whole_because or untileable(land.study) for land in lands]
     grid, backend = lands[0].grid, lands[0].backend
     inputs = list(dict.fromkeys(chain(*(land.inputs for land in lands), also_read)))
-    needs = (need for land in lands for need in _needs(land, more, backend))
+    needs = (need for land in lands if not any(reasons) for need in _needs(land, more, backend))
     scratch = max(map(_scratch_bytes, lands)) + _EACH_SURFACE * (len(lands) - 1)
     with ExitStack() as stack:
-        needs = () if any(reasons) else needs
         if stack.enter_context(tiles_if_needed(grid, backend, needs, scratch, inputs, out)):
             stack.enter_context(_tiles_for_classes(lands, scratch))
         why = next(filter(None, reasons), "")
@@ -199,6 +200,8 @@ def tiles_if_needed(
     with (
         tile_folder(out, inputs, needed, partial(_tiling, grid, backend, is_shared)) as tiling,
         tiled_by(tiling),
+        # rasterio's own filters for this cross in threads.
+        warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning),
     ):
         height = tiling.rows(grid.shape[1])
         announce(

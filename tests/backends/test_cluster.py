@@ -99,7 +99,7 @@ def test_a_workers_cuda_error_arrives_explained(client):
 
 
 def test_blocks_scored_on_workers_give_the_same_run(client, study, tmp_path, monkeypatch):
-    monkeypatch.setattr(mapping, "_STRIP_CELLS", 1000)
+    monkeypatch.setattr(mapping, "_STRIP_CELLS", 500)
     run(study, tmp_path / "here", overrides=QUICK, device="cpu")
     before = tasks_run(client)
     run(study, tmp_path / "there", overrides=QUICK, device="cpu", scheduler=client)
@@ -145,6 +145,25 @@ def test_a_hindcast_sends_whole_periods(
     assert len(fits) == (0 if workers_see_the_files else 2) and tasks_run(client) > before
 
 
+def test_workers_make_all_the_tiles_and_a_lost_one_changes_no_byte(
+    client, study, tmp_path, monkeypatch
+):
+    overrides = QUICK | {"simulate.period": [2024, 2025], "simulate.demand": 60}
+    here = run(study, tmp_path / "here", overrides=overrides)
+    client.wait_for_workers(2)
+    victim, simulate = min(client.run(os.getpid).values()), tiled_moore._Runs._all_steps
+    leave_no_room(monkeypatch, 4096)
+
+    def kill_and_simulate(*arguments):
+        os.kill(victim, signal.SIGKILL)
+        return simulate(*arguments)
+
+    monkeypatch.setattr(tiled_moore._Runs, "_all_steps", kill_and_simulate)
+    monkeypatch.setattr("gsvm_gpu.grids.tiling.map_threads", None)  # So no tile is made here.
+    there = run(study, tmp_path / "there", overrides=overrides, scheduler=client)
+    assert results(there.out) == results(here.out) and victim not in client.run(os.getpid).values()
+
+
 def test_workers_need_no_input_file(client, tmp_path, monkeypatch):
     """The workers can read no raster after this test."""
     study = small_city(tmp_path / "city")
@@ -182,25 +201,6 @@ def test_a_worker_killed_midway_changes_no_byte(client, study, tmp_path, monkeyp
     monkeypatch.setattr(Ensemble, "merge", add_and_kill)
     there = quick_sweep(study, tmp_path / "there", VARY, runs=330, scheduler=client)
     assert contents(here.out) == contents(there.out) and killed[0] not in client.nthreads()
-
-
-def test_workers_make_all_the_tiles_and_a_lost_one_changes_no_byte(
-    client, study, tmp_path, monkeypatch
-):
-    overrides = QUICK | {"simulate.period": [2024, 2025], "simulate.demand": 60}
-    here = run(study, tmp_path / "here", overrides=overrides)
-    client.wait_for_workers(2)
-    victim, simulate = min(client.run(os.getpid).values()), tiled_moore._Runs._all_steps
-    leave_no_room(monkeypatch, 4096)
-
-    def kill_and_simulate(*arguments):
-        os.kill(victim, signal.SIGKILL)
-        return simulate(*arguments)
-
-    monkeypatch.setattr(tiled_moore._Runs, "_all_steps", kill_and_simulate)
-    monkeypatch.setattr("gsvm_gpu.grids.tiling.map_threads", None)  # So no tile is made here.
-    there = run(study, tmp_path / "there", overrides=overrides, scheduler=client)
-    assert results(there.out) == results(here.out) and victim not in client.run(os.getpid).values()
 
 
 def test_a_worker_of_another_version_is_refused(client, monkeypatch):

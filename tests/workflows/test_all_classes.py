@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import rasterio
 
-from gsvm_gpu import check, run
+from gsvm_gpu import check, run, sweep
 from gsvm_gpu.backends.cpu import device
 from gsvm_gpu.cli import main
 from gsvm_gpu.errors import InputError
@@ -226,7 +226,7 @@ def test_too_many_classes_or_too_little_memory_is_refused(study, tmp_path, monke
         check(many)
     monkeypatch.setattr("gsvm_gpu.workflows.memory._EACH_OPTION", device.free_bytes())
     with pytest.raises(InputError, match="merge classes"):
-        check(study)
+        sweep(study, vary={"simulate.seed": [1, 2]})
 
 
 def test_a_study_needs_no_driver_and_no_change_to_come(study, tmp_path):

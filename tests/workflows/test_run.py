@@ -329,8 +329,8 @@ def test_an_input_is_never_replaced(study):
 
 def test_a_job_that_cannot_fit_is_refused_with_its_size(study, monkeypatch):
     monkeypatch.setitem(memory._RUNNING, "cpu", 2**40)
-    with pytest.raises(InputError, match=r"6,300 cells need about 6,451,200\.0 GiB"):
-        go(study)
+    with pytest.raises(InputError, match=r"6,300 cells need about 6,451,200\.4 GiB"):
+        go(study, overrides={"roads.grow": True})
 
 
 def test_asking_for_a_missing_gpu(study, monkeypatch):

@@ -90,7 +90,7 @@ def kill_at(owner, name, call, work):
         (os, "fsync", 3, 300),
         (workflow, "run_block", 5, 150),
         (sweep, "write_results", 1, 0),
-        (os, "replace", 12, 0),  # Half of the results are in place.
+        (os, "replace", 40, 0),  # Half of the results are in place.
         (shutil, "rmtree", 2, 0),
     ],
 )

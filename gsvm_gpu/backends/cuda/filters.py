@@ -120,7 +120,7 @@ def resample(values: Array, down: Taps, across: Taps, back: Taps) -> Array:
     return values
 
 
-def blur(blur: Blur, rows: slice, columns: slice, out: Array) -> None:
+def _blur(blur: Blur, rows: slice, columns: slice, out: Array) -> None:
     radius = len(blur.across) // 2
     west, east = max(columns.start - radius, 0), min(columns.stop + radius, blur.source.shape[1])
     mixed = runtime.cupy().empty((len(out), east - west), np.float32) if radius else out
@@ -130,9 +130,12 @@ def blur(blur: Blur, rows: slice, columns: slice, out: Array) -> None:
         _run(_blur_kernel("smooth_rows", mixed), out.size, mixed, blur.across, radius, *window, out)
 
 
-def blur_at(smooth: Blur, rows: slice, columns: slice, cells: Array) -> Array:
+blur = _blur
+
+
+def blur_at(blur: Blur, rows: slice, columns: slice, cells: Array) -> Array:
     out = runtime.cupy().empty((rows.stop - rows.start, columns.stop - columns.start), np.float32)
-    blur(smooth, rows, columns, out)
+    _blur(blur, rows, columns, out)
     return out.take(cells)
 
 

@@ -71,11 +71,11 @@ def conclusion(
         # Settings differ in their options, so the finished sums are kept by cell.
         stored = classes.gains_by_class(result) | forecast.ensemble.as_arrays()
     else:
-        truth = reference.truth
+        truth, new_cells = reference.truth, forecast.new.within(slice(None)).cells
         observed = [count_cells(truth == each) for each in (GREW, STAYED)]
         scored = {
             "observed": observed if period[1] in land.years else None,
-            "outcome": [count_cells(truth[forecast.new.cells] == each) for each in range(3)],
+            "outcome": [count_cells(truth[new_cells] == each) for each in range(3)],
         }
     summary = {
         "runs": ensemble.runs,
