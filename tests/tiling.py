@@ -5,7 +5,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from gsvm_gpu.backends import backend_of, to_host
-from gsvm_gpu.grids.tiles import blank, by_rows, kept, whole
+from gsvm_gpu.grids.stored import kept
+from gsvm_gpu.grids.tiles import blank, by_rows, whole
 from gsvm_gpu.grids.tiling import Tiling, tiled_by
 
 

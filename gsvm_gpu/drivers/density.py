@@ -9,7 +9,8 @@ from gsvm_gpu.backends.protocol.filters import Blur, Taps
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.grids.checks import CellSize, as_cell_size, as_grid
 from gsvm_gpu.grids.layer import Layer, Window, window_shape, window_slices
-from gsvm_gpu.grids.tiles import blank, by_rows, is_tiled, kept, read_ahead
+from gsvm_gpu.grids.stored import kept
+from gsvm_gpu.grids.tiles import blank, by_rows, is_tiled, read_ahead
 from gsvm_gpu.wrong_types import naming_wrong_types
 
 # Where a Gaussian is cut off, in standard deviations. The first is SciPy's choice.

@@ -10,15 +10,8 @@ from gsvm_gpu.errors import InputError
 from gsvm_gpu.grids.checks import CellSize, as_cell_size, as_grid, as_mask
 from gsvm_gpu.grids.land import count_cells
 from gsvm_gpu.grids.scratch import Shelf
-from gsvm_gpu.grids.tiles import (
-    by_tiles,
-    is_tiled,
-    kept,
-    kept_when_read,
-    shelved,
-    tile_at,
-    tiles_of,
-)
+from gsvm_gpu.grids.stored import kept, kept_when_read, shelved
+from gsvm_gpu.grids.tiles import by_tiles, is_tiled, tile_at, tiles_of
 from gsvm_gpu.wrong_types import naming_wrong_types
 
 

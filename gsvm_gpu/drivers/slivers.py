@@ -6,7 +6,8 @@ import numpy as np
 
 from gsvm_gpu.backends import Array, backend_of
 from gsvm_gpu.grids.land import count_cells
-from gsvm_gpu.grids.tiles import by_tiles, is_tiled, kept, over_tiles, with_halo
+from gsvm_gpu.grids.stored import kept
+from gsvm_gpu.grids.tiles import by_tiles, is_tiled, over_tiles, with_halo
 
 _REACH = 2  # Cells.
 _MOST_GAPS = 0.005  # Of the grid. More are filled sooner by a search.

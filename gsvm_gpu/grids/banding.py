@@ -7,7 +7,8 @@ from numpy.typing import DTypeLike
 
 from gsvm_gpu.backends import Array, backend_of
 from gsvm_gpu.grids.layer import Window, window_shape, window_slices
-from gsvm_gpu.grids.tiles import blank, by_rows, is_tiled, kept_together
+from gsvm_gpu.grids.stored import kept_together
+from gsvm_gpu.grids.tiles import blank, by_rows, is_tiled
 from gsvm_gpu.grids.tiling import task_memory
 
 

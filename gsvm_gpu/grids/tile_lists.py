@@ -3,7 +3,8 @@
 from collections.abc import Callable, Sequence
 
 from gsvm_gpu.backends import Array
-from gsvm_gpu.grids.tiles import is_tiled, shelved, tile_at
+from gsvm_gpu.grids.stored import shelved
+from gsvm_gpu.grids.tiles import is_tiled, tile_at
 
 
 class TileLists:

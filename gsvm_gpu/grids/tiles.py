@@ -20,13 +20,10 @@ from numpy.typing import DTypeLike
 from gsvm_gpu.backends import Array, Backend, backend_of, to_host
 from gsvm_gpu.backends.cpu.threads import map_threads
 from gsvm_gpu.grids.layer import Window, map_strips, strips, window_slices
-from gsvm_gpu.grids.scratch import Shelf
 from gsvm_gpu.grids.tiling import STRIP_CELLS, Tiling, current_tiling, task_memory
 
 type RowsOf = Callable[[slice], Array]
 """Gives whole rows of a grid, as an array on its device."""
-
-_BLOCK_COLUMNS = 128
 
 
 class Tiled(ABC):
@@ -140,14 +137,14 @@ for _name in "eq", "ne", "lt", "le", "gt", "ge":
     _add_operator(_name, is_reflected=False)
 
 
-def _pieces(rows: slice, height: int) -> Iterator[tuple[int, slice]]:
+def rows_by_band(rows: slice, height: int) -> Iterator[tuple[int, slice]]:
     """Each band of `height` rows that `rows` touch: its number, and those rows within it."""
     for band in range(rows.start // height, -(-rows.stop // height)):
         top = band * height
         yield band, slice(max(rows.start - top, 0), min(rows.stop - top, height))
 
 
-def _joined(parts: list[Array]) -> Array:
+def joined(parts: list[Array]) -> Array:
     return parts[0] if len(parts) == 1 else backend_of(*parts).xp.concatenate(parts)
 
 
@@ -160,10 +157,10 @@ class _Derived(Tiled):
         self._height = max(1, (cells or self.size) // self.shape[1])
 
     def _rows(self, rows: slice) -> Array:
-        return _joined(
+        return joined(
             [
                 self._work(slice(top + own.start, top + own.stop))
-                for band, own in _pieces(rows, self._height)
+                for band, own in rows_by_band(rows, self._height)
                 for top in [band * self._height]
             ]
         )
@@ -189,7 +186,7 @@ class _FromTiles(Tiled):
 
     def _rows(self, rows: slice) -> Array:
         height = self.tiling.rows(self.shape[1])
-        return _joined([self._tile(tile)[own] for tile, own in _pieces(rows, height)])
+        return joined([self._tile(tile)[own] for tile, own in rows_by_band(rows, height)])
 
 
 class _ReadAhead(Tiled):
@@ -205,65 +202,6 @@ class _ReadAhead(Tiled):
             values = self._source[top : max(top + self._height, rows.stop)]
             held[self._source] = top, values
         return values[rows.start - top : rows.stop - top]
-
-
-class _Stored(Tiled):
-    """In files of `height` rows. Bools are bits.
-
-    Columns that do not vary within a file, as over the sea, are kept only in its first row.
-    """
-
-    def __init__(self, like: Tiled, shelf: Shelf, height: int, source: Tiled | None = None) -> None:
-        super().__init__(like.shape, like.dtype, like.backend, like.tiling)
-        self._shelf, self._height, self.source = shelf, height, source
-
-    def make(self, tile: int, source: Tiled) -> None:
-        if self._shelf.has(tile):
-            return
-        values = source[tile * self._height : (tile + 1) * self._height]
-        if self.dtype == bool:
-            values = np.packbits(source.backend.download_mask(values), axis=1)
-        values = to_host(values)
-        spans = _varying_spans(values)
-        varying = [values[:, start:stop] for start, stop in spans] or [values[:, :0]]
-        packed = np.hstack(varying) if len(varying) > 1 else varying[0]
-        self._shelf.put(tile, [packed, values[0], spans])
-
-    def _read(self, tile: int, rows: slice, width: int) -> np.ndarray:
-        if self.source is not None:
-            self.make(tile, self.source)
-        packed = self._shelf.rows(tile, rows)
-        if packed.shape[1] == width:
-            return packed
-        first_row, spans = self._shelf.get(tile, 3, skip=1)
-        values, taken = np.tile(first_row, (len(packed), 1)), 0
-        for start, stop in spans.tolist():
-            values[:, start:stop] = packed[:, taken : (taken := taken + stop - start)]
-        return values
-
-    def _part(self, tile: int, rows: slice) -> np.ndarray:
-        width, held = self.shape[1], task_memory()
-        if self.dtype != bool:
-            return self._read(tile, rows, width)
-        # Bits are so small that they can stay, for the strips and halos that follow.
-        near = {at: bits for at, bits in held.get(self, {}).items() if abs(at - tile) <= 2}
-        if tile not in near:
-            near[tile] = self._read(tile, slice(None), -(-width // 8))
-        held[self] = near
-        return np.unpackbits(near[tile][rows], axis=1, count=width).view(bool)
-
-    def _rows(self, rows: slice) -> Array:
-        return _joined([self._part(*piece) for piece in _pieces(rows, self._height)])
-
-
-def _varying_spans(values: np.ndarray) -> np.ndarray:
-    """(spans, 2): where some row differs from the first, in whole blocks of columns."""
-    bits, width = values.view(f"u{values.itemsize}"), values.shape[1]
-    varies = np.logical_or.reduceat((bits != bits[0]).any(axis=0), range(0, width, _BLOCK_COLUMNS))
-    if varies.mean() > 0.9:  # Not worth the copying.
-        varies[:] = True
-    edges = np.flatnonzero(np.diff(varies, prepend=False, append=False))
-    return np.minimum(edges * _BLOCK_COLUMNS, width).reshape(-1, 2)
 
 
 def is_tiled(grid: Any) -> bool:
@@ -356,55 +294,6 @@ def _apply(function: Callable[..., Array], values: Sequence[Any], rows: slice) -
     return function(*(each[rows] if _is_grid(each) else each for each in values))
 
 
-def kept_together(
-    grids: Sequence[Array], *, lasting: bool = False, rows: int | None = None
-) -> list[Array]:
-    """The same grids, worked out once, in one pass. Tiled ones then wait on disk.
-
-    What is `lasting` stays until the command ends, for it to resume from. `rows` is the height that
-    is worked out at a time, if it should not be a tile's.
-    """
-    sources = {
-        at: grid
-        for at, grid in enumerate(grids)
-        if is_tiled(grid) and not isinstance(grid, _Stored)
-    }
-    if not sources:
-        return list(grids)
-    like = next(iter(sources.values()))
-    height = rows or like.tiling.rows(like.shape[1])
-    stored = {
-        at: _Stored(grid, Shelf.of((grid, height), like.tiling.scratch, lasting=lasting), height)
-        for at, grid in sources.items()
-    }
-
-    def make(tile: int) -> None:
-        for at, grid in sources.items():
-            stored[at].make(tile, grid)
-
-    for _ in like.tiling.run(make, range(-(-like.shape[0] // height)), like.backend):
-        pass
-    return [stored.get(at, grid) for at, grid in enumerate(grids)]
-
-
-def kept(grid: Array, *, lasting: bool = False, rows: int | None = None) -> Array:
-    """`kept_together` of one grid."""
-    return kept_together([grid], lasting=lasting, rows=rows)[0]
-
-
-def kept_when_read(grid: Array) -> Array:
-    """As `kept`, but a tile that is never read is never worked out."""
-    if not is_tiled(grid):
-        return grid
-    shelf = Shelf.of(grid, grid.tiling.scratch)
-    return _Stored(grid, shelf, grid.tiling.rows(grid.shape[1]), grid)
-
-
-def set_aside(grid: Tiled) -> Tiled:
-    """For a grid that is read only now and then. One that was `kept_when_read` takes no disk."""
-    return grid.source or grid if isinstance(grid, _Stored) else kept(grid)
-
-
 def read_ahead(grid: Array, halo: int, share: float = 1) -> Array:
     """For a grid that is read in strips that overlap. That `share` of a tile is read at once."""
     if not is_tiled(grid):
@@ -432,22 +321,6 @@ def over_strips[Result](
         by_tile.setdefault(tile_at(like, rows.start), []).append(rows)
     found = like.tiling.run(lambda some: list(map(work, some)), [*by_tile.values()], backend)
     return chain.from_iterable(found)
-
-
-def shelved(
-    work: Callable[[slice], Sequence[Array]], like: Tiled, *, lasting: bool = False
-) -> Shelf:
-    """The arrays that `work` gives for each tile, such as lists of cells, on disk."""
-    shelf = Shelf.of((work, like.shape, like.tiling), like.tiling.scratch, lasting=lasting)
-    rows = tiles_of(like)
-
-    def make(tile: int) -> None:
-        if not shelf.has(tile):
-            shelf.put(tile, map(to_host, work(rows[tile])))
-
-    for _ in like.tiling.run(make, range(len(rows)), like.backend):
-        pass
-    return shelf
 
 
 def at_cells(grid: Array, cells: Array) -> Array:

@@ -14,7 +14,8 @@ import numpy as np
 from gsvm_gpu.backends import Array, Backend, backend_of, to_host
 from gsvm_gpu.backends.protocol.moore import Growth
 from gsvm_gpu.grids.scratch import Shelf
-from gsvm_gpu.grids.tiles import Tiled, is_tiled, over_tiles, shelved, tile_at
+from gsvm_gpu.grids.stored import shelved
+from gsvm_gpu.grids.tiles import Tiled, is_tiled, over_tiles, tile_at
 
 
 class Development(NamedTuple):

@@ -13,7 +13,8 @@ from gsvm_gpu.backends import Array, Backend, to_host
 from gsvm_gpu.backends.protocol.competition import STEP
 from gsvm_gpu.backends.protocol.moore import Growth
 from gsvm_gpu.grids.agreement import Among, agreed
-from gsvm_gpu.grids.tiles import Tiled, by_tiles, is_tiled, over_tiles, shelved, tile_at
+from gsvm_gpu.grids.stored import shelved
+from gsvm_gpu.grids.tiles import Tiled, by_tiles, is_tiled, over_tiles, tile_at
 from gsvm_gpu.grids.transitions import AnySurfaces
 from gsvm_gpu.growth.batches import (
     AnyDevelopment,

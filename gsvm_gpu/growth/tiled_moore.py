@@ -19,7 +19,8 @@ from gsvm_gpu.grids.agreement import Among, agreed
 from gsvm_gpu.grids.land import count_cells
 from gsvm_gpu.grids.ranks import cuts_passed
 from gsvm_gpu.grids.scratch import Shelf
-from gsvm_gpu.grids.tiles import Tiled, is_tiled, kept, shelved, tile_at, tiles_of, with_halo
+from gsvm_gpu.grids.stored import kept, shelved
+from gsvm_gpu.grids.tiles import Tiled, is_tiled, tile_at, tiles_of, with_halo
 from gsvm_gpu.growth.amounts import add_by_key
 from gsvm_gpu.growth.batches import TiledGrowth
 from gsvm_gpu.growth.moore import RADIUS, MooreAutomaton, MooreLand, MooreRule, start_state

@@ -18,7 +18,8 @@ from gsvm_gpu.backends.protocol.competition import (
     Bidder,
 )
 from gsvm_gpu.grids.scratch import Shelf
-from gsvm_gpu.grids.tiles import Tiled, over_tiles, shelved, tile_at, tiles_of, with_halo
+from gsvm_gpu.grids.stored import shelved
+from gsvm_gpu.grids.tiles import Tiled, over_tiles, tile_at, tiles_of, with_halo
 from gsvm_gpu.grids.transitions import AnySurfaces
 from gsvm_gpu.growth.competition import ClassAutomaton
 from gsvm_gpu.growth.moore import MooreRule

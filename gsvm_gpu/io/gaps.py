@@ -15,7 +15,8 @@ from gsvm_gpu.errors import InputError
 from gsvm_gpu.grids.land import count_cells
 from gsvm_gpu.grids.layer import equals_code
 from gsvm_gpu.grids.patches import Patches
-from gsvm_gpu.grids.tiles import at_cells, cellwise, is_tiled, kept, kept_together, over_tiles
+from gsvm_gpu.grids.stored import kept, kept_together
+from gsvm_gpu.grids.tiles import at_cells, cellwise, is_tiled, over_tiles
 
 # Beyond it lie the fill values of floats: -3.4e38, NetCDF's 9.97e36 and climate models' 1e20.
 _LARGEST_VALUE = 1e19

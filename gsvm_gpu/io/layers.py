@@ -11,7 +11,7 @@ from gsvm_gpu.drivers.classes import count_classes, has_code, number_classes
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.grids.grid import Grid
 from gsvm_gpu.grids.land import Areas
-from gsvm_gpu.grids.tiles import kept
+from gsvm_gpu.grids.stored import kept
 from gsvm_gpu.io.rasters import Aligned, read_marks, read_raster
 from gsvm_gpu.io.rasters import raster_codes as raster_codes
 from gsvm_gpu.io.study.layers import LayerSpec

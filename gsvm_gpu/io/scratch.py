@@ -10,7 +10,8 @@ import numpy as np
 from gsvm_gpu.backends import Array, backend_of, to_host
 from gsvm_gpu.errors import OutputError
 from gsvm_gpu.grids.layer import ArrayLayer, Layer, Window, strips, window_slices
-from gsvm_gpu.grids.tiles import is_tiled, set_aside
+from gsvm_gpu.grids.stored import set_aside
+from gsvm_gpu.grids.tiles import is_tiled
 
 
 def spill_to_disk(values: Array) -> Layer:

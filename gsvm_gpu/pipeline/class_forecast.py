@@ -10,7 +10,7 @@ from gsvm_gpu.backends import Array
 from gsvm_gpu.drivers.classes import has_code, look_up
 from gsvm_gpu.grids.demand import Demand
 from gsvm_gpu.grids.land import LandState
-from gsvm_gpu.grids.tiles import kept
+from gsvm_gpu.grids.stored import kept
 from gsvm_gpu.grids.transitions import NO_CLASS, ClassMap
 from gsvm_gpu.growth.batches import AnyDevelopment
 from gsvm_gpu.growth.competition import ClassAutomaton, ClassChanges

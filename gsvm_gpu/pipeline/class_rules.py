@@ -13,8 +13,9 @@ from gsvm_gpu.grids.agreement import Among, agreed
 from gsvm_gpu.grids.checks import CellSize
 from gsvm_gpu.grids.layer import equals_code
 from gsvm_gpu.grids.ranks import cuts_passed, float_key
+from gsvm_gpu.grids.stored import kept, kept_together
 from gsvm_gpu.grids.tile_lists import TileLists
-from gsvm_gpu.grids.tiles import by_rows, by_tiles, kept, kept_together, over_tiles
+from gsvm_gpu.grids.tiles import by_rows, by_tiles, over_tiles
 from gsvm_gpu.pipeline.rules import nearness_to, past_growth_rate
 from gsvm_gpu.validation.class_scores import NEAREST_CLASS, PAST_CHANGE, Transitions
 

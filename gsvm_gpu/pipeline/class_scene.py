@@ -12,7 +12,8 @@ from gsvm_gpu.drivers.history import GrowthRate
 from gsvm_gpu.drivers.stack import DriverStack
 from gsvm_gpu.grids.grid import Grid
 from gsvm_gpu.grids.layer import ArrayLayer, Layer, Mapped, strips
-from gsvm_gpu.grids.tiles import blank, by_rows, kept, kept_together, over_tiles
+from gsvm_gpu.grids.stored import kept, kept_together
+from gsvm_gpu.grids.tiles import blank, by_rows, over_tiles
 from gsvm_gpu.grids.transitions import NO_CLASS, ClassMap
 from gsvm_gpu.pipeline.region import Region, previous_state
 from gsvm_gpu.pipeline.scene import log_of_one_more, square_root

@@ -11,7 +11,8 @@ from gsvm_gpu.backends import Array
 from gsvm_gpu.backends.cluster import Shared
 from gsvm_gpu.drivers.stack import DriverStack
 from gsvm_gpu.grids.demand import Demand
-from gsvm_gpu.grids.tiles import is_tiled, kept
+from gsvm_gpu.grids.stored import kept
+from gsvm_gpu.grids.tiles import is_tiled
 from gsvm_gpu.grids.transitions import NO_CLASS, AnySurfaces, ClassMap, Steering
 from gsvm_gpu.growth.competition import ClassAutomaton
 from gsvm_gpu.growth.deadlines import EarlyCounts

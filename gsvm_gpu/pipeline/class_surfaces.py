@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from gsvm_gpu.backends import Array, Backend, backend_of
-from gsvm_gpu.grids.tiles import by_tiles, kept
+from gsvm_gpu.grids.stored import kept
+from gsvm_gpu.grids.tiles import by_tiles
 from gsvm_gpu.grids.transitions import (
     AnySurfaces,
     ClassMap,

@@ -10,7 +10,7 @@ import numpy as np
 from gsvm_gpu.backends import Array, Backend, to_host
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.grids.patches import Patches
-from gsvm_gpu.grids.tiles import kept
+from gsvm_gpu.grids.stored import kept
 from gsvm_gpu.grids.transitions import NO_CLASS, ClassMap, without
 from gsvm_gpu.growth.moore import MooreRule
 from gsvm_gpu.pipeline.class_model import MIN_OWN_CELLS, ClassModels, Transition

@@ -17,7 +17,8 @@ from gsvm_gpu.drivers.density import DensityLayer
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.grids.checks import CellSize
 from gsvm_gpu.grids.land import count_cells
-from gsvm_gpu.grids.tiles import cellwise, kept, kept_together, over_strips
+from gsvm_gpu.grids.stored import kept, kept_together
+from gsvm_gpu.grids.tiles import cellwise, over_strips
 from gsvm_gpu.pipeline.rules import EarlierPeriod, open_land, simple_rules
 from gsvm_gpu.validation._maps import has_nan
 from gsvm_gpu.validation._parts import map_chunks, map_parts, shares

@@ -10,7 +10,7 @@ from gsvm_gpu.backends import Array
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.grids.checks import CellSize
 from gsvm_gpu.grids.land import LandState
-from gsvm_gpu.grids.tiles import kept
+from gsvm_gpu.grids.stored import kept
 from gsvm_gpu.pipeline.class_rules import CodeMap, class_rules
 from gsvm_gpu.pipeline.region import Region, previous_state
 from gsvm_gpu.progress import stage

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from gsvm_gpu.backends import Array, backend_of, to_host
-from gsvm_gpu.grids.tiles import kept
+from gsvm_gpu.grids.stored import kept
 from gsvm_gpu.pipeline.class_forecast import ClassForecast, coded_pairs
 from gsvm_gpu.pipeline.class_rules import class_rules
 from gsvm_gpu.pipeline.evaluate import Candidate, without_gaps

@@ -14,7 +14,8 @@ from gsvm_gpu.errors import InputError
 from gsvm_gpu.grids.grid import Grid
 from gsvm_gpu.grids.land import Change, LandState
 from gsvm_gpu.grids.layer import map_strips, strips
-from gsvm_gpu.grids.tiles import blank, by_rows, by_tiles, is_tiled, kept_together
+from gsvm_gpu.grids.stored import kept_together
+from gsvm_gpu.grids.tiles import blank, by_rows, by_tiles, is_tiled
 from gsvm_gpu.grids.tiling import workers_device
 from gsvm_gpu.growth.variation import SHIFTS_PER_UNIT
 from gsvm_gpu.pipeline.estimators import growth_probability, log_odds

@@ -11,7 +11,7 @@ from sklearn.base import clone
 
 from gsvm_gpu.backends import Array, Backend
 from gsvm_gpu.grids.land import Change, LandState
-from gsvm_gpu.grids.tiles import kept
+from gsvm_gpu.grids.stored import kept
 from gsvm_gpu.growth.moore import MooreRule
 from gsvm_gpu.pipeline.estimators import (
     GLOBAL,

@@ -8,7 +8,8 @@ from gsvm_gpu.backends import Array, Backend, backend_of
 from gsvm_gpu.backends.cluster import Shared
 from gsvm_gpu.grids.demand import Demand
 from gsvm_gpu.grids.land import LandState
-from gsvm_gpu.grids.tiles import cellwise, kept
+from gsvm_gpu.grids.stored import kept
+from gsvm_gpu.grids.tiles import cellwise
 from gsvm_gpu.growth.deadlines import EarlyCounts
 from gsvm_gpu.growth.ensemble import Ensemble
 from gsvm_gpu.growth.moore import MooreAutomaton

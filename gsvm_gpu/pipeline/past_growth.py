@@ -7,7 +7,8 @@ from gsvm_gpu.drivers.density import DensityLayer
 from gsvm_gpu.drivers.history import GrowthRate
 from gsvm_gpu.grids.grid import Grid
 from gsvm_gpu.grids.land import Change
-from gsvm_gpu.grids.tiles import by_rows, kept, kept_together
+from gsvm_gpu.grids.stored import kept, kept_together
+from gsvm_gpu.grids.tiles import by_rows
 
 _STRIP_CELLS = 1 << 17
 # Where past growth misleads, nearness to urban land usually still holds.

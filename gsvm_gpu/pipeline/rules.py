@@ -15,7 +15,8 @@ from gsvm_gpu.grids.agreement import Among, agreed
 from gsvm_gpu.grids.checks import CellSize, as_cell_size, as_mask
 from gsvm_gpu.grids.land import count_cells
 from gsvm_gpu.grids.ranks import cuts_passed, float_key
-from gsvm_gpu.grids.tiles import by_rows, by_tiles, kept, kept_together
+from gsvm_gpu.grids.stored import kept, kept_together
+from gsvm_gpu.grids.tiles import by_rows, by_tiles
 from gsvm_gpu.validation.scores import NEAREST_URBAN, PAST_GROWTH
 
 _RATE_SIGMAS = (1, 2, 4, 8, 16, 32)

@@ -14,7 +14,8 @@ import numpy as np
 from gsvm_gpu.backends import Array, Backend, backend_of, to_host
 from gsvm_gpu.grids.land import Change, count_cells
 from gsvm_gpu.grids.patches import Patches
-from gsvm_gpu.grids.tiles import by_rows, kept, kept_together
+from gsvm_gpu.grids.stored import kept, kept_together
+from gsvm_gpu.grids.tiles import by_rows
 from gsvm_gpu.growth.moore import MooreRule, window_counts
 from gsvm_gpu.pipeline.estimators import GLOBAL, LOCAL
 from gsvm_gpu.pipeline.explanation import SearchCurve, search_curve

@@ -14,7 +14,8 @@ from gsvm_gpu.drivers.stack import DriverStack
 from gsvm_gpu.grids.grid import Grid
 from gsvm_gpu.grids.land import LandState, change_between, count_cells
 from gsvm_gpu.grids.layer import ArrayLayer
-from gsvm_gpu.grids.tiles import at_cells, cellwise, kept, over_tiles
+from gsvm_gpu.grids.stored import kept
+from gsvm_gpu.grids.tiles import at_cells, cellwise, over_tiles
 from gsvm_gpu.grids.transitions import NO_CLASS, ClassMap
 from gsvm_gpu.io.bands import same_cells
 from gsvm_gpu.io.companions import data_files

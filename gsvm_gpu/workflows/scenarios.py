@@ -10,7 +10,7 @@ import numpy as np
 from gsvm_gpu.backends import Array
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.grids.land import count_cells
-from gsvm_gpu.grids.tiles import kept
+from gsvm_gpu.grids.stored import kept
 from gsvm_gpu.io.study import Study
 from gsvm_gpu.io.study.scenarios import BASE, changed_keys
 from gsvm_gpu.pipeline.class_forecast import ClassForecast

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from gsvm_gpu.backends import backend_of, to_host
 from gsvm_gpu.errors import OutputError
-from gsvm_gpu.grids import ranks, tiles
+from gsvm_gpu.grids import ranks, stored, tiles
 from gsvm_gpu.grids.agreement import agreed
 from gsvm_gpu.grids.land import count_cells
 from gsvm_gpu.grids.tiling import current_tiling
@@ -22,7 +22,7 @@ def test_a_tiled_grid_reads_as_its_array(height, width, cells, seed):
     marked, chosen = random.random(values.shape) < 0.3, random.integers(0, values.size, 9)
     with tiles_of(cells):
         grid, mask = tiled(values), tiled(marked)
-        both = tiles.kept((2 * grid > 1) & ~mask)
+        both = stored.kept((2 * grid > 1) & ~mask)
         expected = (2 * values > 1) & ~marked
         for window in np.s_[0:height], np.s_[2:9, 1:4], np.s_[::3, ::2], np.s_[1::5], np.s_[4:4]:
             np.testing.assert_array_equal(grid[window], values[window])
@@ -44,7 +44,7 @@ def test_the_sea_takes_almost_no_disk():
 def test_rows_arrive_on_the_grids_device(quick_cuda):
     values = np.arange(35).reshape(7, 5)
     with tiles_of(10):
-        grid = tiles.kept(quick_cuda.asarray(tiled(values)) > 12)
+        grid = stored.kept(quick_cuda.asarray(tiled(values)) > 12)
         assert backend_of(grid[1:4]) == quick_cuda
         np.testing.assert_array_equal(to_host(grid)[1:4], values[1:4] > 12)
 
@@ -57,7 +57,7 @@ def test_a_tiled_grid_never_becomes_an_array_by_accident():
 def test_files_go_with_their_grid_and_unread_tiles_are_never_made():
     with tiles_of(10):
         scratch, source = current_tiling().scratch, tiled(np.arange(40).reshape(8, 5))
-        doubled = tiles.kept_when_read(source * 2)
+        doubled = stored.kept_when_read(source * 2)
         assert doubled[2:3].tolist() == [[20, 22, 24, 26, 28]]
         assert len(list(scratch.glob("*/*.npy"))) == 4 + 1
         del source, doubled

@@ -14,7 +14,8 @@ from gsvm_gpu.drivers.classes import look_up
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.grids.banding import in_bands
 from gsvm_gpu.grids.grid import Grid
-from gsvm_gpu.grids.tiles import blank, kept, with_halo
+from gsvm_gpu.grids.stored import kept
+from gsvm_gpu.grids.tiles import blank, with_halo
 from gsvm_gpu.io.memory import HOST
 from gsvm_gpu.io.rasters import Aligned
 from gsvm_gpu.io.study.layers import LayerSpec

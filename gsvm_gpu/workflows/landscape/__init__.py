@@ -15,7 +15,8 @@ from gsvm_gpu.errors import InputError
 from gsvm_gpu.grids.demand import Demand
 from gsvm_gpu.grids.land import Areas, LandState
 from gsvm_gpu.grids.legend import Legend
-from gsvm_gpu.grids.tiles import cellwise, kept
+from gsvm_gpu.grids.stored import kept
+from gsvm_gpu.grids.tiles import cellwise
 from gsvm_gpu.grids.transitions import ClassMap
 from gsvm_gpu.io.companions import data_files
 from gsvm_gpu.io.gaps import FRAME_VALUES

@@ -10,7 +10,8 @@ from gsvm_gpu.drivers.classes import number_classes
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.grids.grid import Grid
 from gsvm_gpu.grids.layer import equals_code
-from gsvm_gpu.grids.tiles import kept, over_tiles
+from gsvm_gpu.grids.stored import kept
+from gsvm_gpu.grids.tiles import over_tiles
 from gsvm_gpu.grids.transitions import MAX_LAND_CLASSES, ClassMap, without
 from gsvm_gpu.io.study import Study
 from gsvm_gpu.io.study.transitions import Pairs, TransitionSettings

@@ -8,7 +8,8 @@ from gsvm_gpu.drivers.distance import buffer
 from gsvm_gpu.errors import InputError, valid_choices
 from gsvm_gpu.grids.grid import Grid
 from gsvm_gpu.grids.land import Areas, LandState, count_cells
-from gsvm_gpu.grids.tiles import cellwise, kept
+from gsvm_gpu.grids.stored import kept
+from gsvm_gpu.grids.tiles import cellwise
 from gsvm_gpu.growth.moore import window_counts
 from gsvm_gpu.io.gaps import edge_share
 from gsvm_gpu.io.layers import read_areas, read_chosen, read_features, read_layer

@@ -19,7 +19,8 @@ from gsvm_gpu.grids.banding import cropped
 from gsvm_gpu.grids.grid import Grid
 from gsvm_gpu.grids.land import LandState
 from gsvm_gpu.grids.layer import Layer, Window
-from gsvm_gpu.grids.tiles import by_rows, cellwise, kept, over_strips
+from gsvm_gpu.grids.stored import kept
+from gsvm_gpu.grids.tiles import by_rows, cellwise, over_strips
 from gsvm_gpu.growth.roads import LEVELS
 from gsvm_gpu.io.layers import read_areas, read_chosen, read_features
 from gsvm_gpu.io.rasters import reaches_beyond

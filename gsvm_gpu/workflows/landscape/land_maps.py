@@ -16,7 +16,8 @@ from gsvm_gpu.errors import InputError
 from gsvm_gpu.grids.grid import Grid, describe_extent, is_placed
 from gsvm_gpu.grids.land import LandState
 from gsvm_gpu.grids.layer import Layer
-from gsvm_gpu.grids.tiles import kept, over_tiles, with_halo
+from gsvm_gpu.grids.stored import kept
+from gsvm_gpu.grids.tiles import over_tiles, with_halo
 from gsvm_gpu.io.categories import read_legend
 from gsvm_gpu.io.in_memory import InMemory
 from gsvm_gpu.io.rasters import Aligned, read_grid, read_raster

@@ -11,7 +11,8 @@ from gsvm_gpu.drivers.classes import has_code
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.grids.grid import Grid
 from gsvm_gpu.grids.layer import Layer
-from gsvm_gpu.grids.tiles import cellwise, kept
+from gsvm_gpu.grids.stored import kept
+from gsvm_gpu.grids.tiles import cellwise
 from gsvm_gpu.growth.roads import LEVELS, MAIN, RoadWorks, grow_roads, measure_works
 from gsvm_gpu.io.layers import raster_codes, read_chosen, read_features
 from gsvm_gpu.io.rasters import read_marks

@@ -19,7 +19,8 @@ from gsvm_gpu.grids.banding import cropped, pasted
 from gsvm_gpu.grids.grid import Grid, crs_name
 from gsvm_gpu.grids.land import count_cells
 from gsvm_gpu.grids.layer import Layer, Window
-from gsvm_gpu.grids.tiles import by_rows, kept, over_tiles, with_halo
+from gsvm_gpu.grids.stored import kept
+from gsvm_gpu.grids.tiles import by_rows, over_tiles, with_halo
 from gsvm_gpu.io.layers import raster_codes, read_layer
 from gsvm_gpu.io.rasters import Aligned, read_raster
 from gsvm_gpu.io.study import LayerSpec
