@@ -98,6 +98,7 @@ def _task_of[Item, Result](
         with tiled_by(None), off_cluster(), unheard():
             return [work(item) for item in items]
     finally:
+        task_memory().clear()  # Work that waits in the thread pool's queue still refers to it.
         _task.reset(token)
 
 

@@ -7,12 +7,15 @@ from pathlib import Path
 import psutil
 
 from gsvm_gpu.backends import Backend
+from gsvm_gpu.backends.cpu.threads import thread_count
 from gsvm_gpu.backends.memory_limit import PROGRAM_BYTES, memory_limit
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.grids.grid import Grid
 
 HOST = Backend("cpu")
 LEAST_MEMORY = 512 << 20
+THREAD_BYTES = 48 << 20
+"""What each further thread takes for its own work, whatever the region's size."""
 _SIZE = re.compile(r"(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i?b?)|b?)", re.I)
 
 
@@ -37,6 +40,12 @@ def room_for_grids(where: Backend = HOST) -> int:
         return where.free_bytes()
     possible = where.free_bytes() + psutil.Process().memory_info().rss
     return max(0, min(possible, memory_limit() or possible) - PROGRAM_BYTES)
+
+
+def affordable_threads() -> int | None:
+    """How many threads there is memory for, or None if for all."""
+    most = max(1, room_for_grids() // THREAD_BYTES)
+    return most if most < thread_count() else None
 
 
 def check_memory(

@@ -14,7 +14,7 @@ from gsvm_gpu.backends.cpu.threads import limit_threads
 from gsvm_gpu.backends.memory_limit import limit_memory
 from gsvm_gpu.errors import InputError
 from gsvm_gpu.io.in_memory import InMemory, as_settings, study_source
-from gsvm_gpu.io.memory import parse_memory
+from gsvm_gpu.io.memory import affordable_threads, parse_memory
 from gsvm_gpu.io.tile_folder import scratch_in
 from gsvm_gpu.progress import Record, announce, listening
 from gsvm_gpu.workflows.arguments import Folder, Memory, StudySource
@@ -40,6 +40,7 @@ def execution_context(
     with (
         within_limits(memory, scratch),
         limit_threads(threads),
+        limit_threads(affordable_threads()),
         # BLAS rounds differently on several threads, and our own pool keeps the cores busy.
         threadpool_limits(1, "blas"),
         listening(log),

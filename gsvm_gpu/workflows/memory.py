@@ -24,7 +24,7 @@ from gsvm_gpu.grids.grid import Grid
 from gsvm_gpu.grids.tiling import STRIP_CELLS, Tiling, current_tiling, tiled_by
 from gsvm_gpu.growth.tiled_moore import LASTING_BYTES
 from gsvm_gpu.growth.variation import PLAIN_RUNS
-from gsvm_gpu.io.memory import HOST, check_memory, room_for_grids
+from gsvm_gpu.io.memory import HOST, THREAD_BYTES, check_memory, room_for_grids
 from gsvm_gpu.io.study import Study
 from gsvm_gpu.io.tile_folder import check_space, clear_abandoned, is_seen_by_workers, tile_folder
 from gsvm_gpu.pipeline.class_scene import class_sizes
@@ -190,7 +190,8 @@ def tiles_if_needed(
     is_shared = cluster_backend() in (backend, Backend("cuda")) and grid.size > _MOST_TILE_CELLS
     is_shared = is_shared and is_seen_by_workers(inputs, out)
     for where, needed in () if current_tiling() else needs:
-        if is_wanted := is_shared or grid.size * needed > share * room_for_grids(where):
+        taken = grid.size * needed + THREAD_BYTES * (thread_count() - 1) * (where == HOST)
+        if is_wanted := is_shared or taken > share * room_for_grids(where):
             break
     if not is_wanted:
         clear_abandoned(out)
