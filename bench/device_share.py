@@ -104,14 +104,18 @@ def main(arguments=None):
         action="store_true",
         help="emulate the kernels too: slow, but `other` then has their launchers and GPU windows",
     )
+    parser.add_argument("--memory", help="as for gsvm run. A small limit brings tiles")
+    parser.add_argument("--runs", type=int)
     options = parser.parse_args(arguments)
     if not find_spec("cupy"):
         parser.error('the emulator needs CuPy, but no GPU. Run: pip install -e ".[test]"')
 
+    asked = {"memory": options.memory, "runs": options.runs}
+
     def run(device):
         with TemporaryDirectory() as folder:
             started = process_time()
-            gsvm_gpu.run(options.study, Path(folder, "out"), device=device, threads=1)
+            gsvm_gpu.run(options.study, Path(folder, "out"), device=device, threads=1, **asked)
             return process_time() - started
 
     run("cpu")  # Compiles and imports.

@@ -192,6 +192,8 @@ def measure(kind, study, out, options):
             work()
     finally:
         stages.show()
+    moved = process.io_counters()
+    print(f"read {moved.read_chars / GIB:.2f} GiB, wrote {moved.write_chars / GIB:.2f} GiB")
     return time.perf_counter() - started, cpu_seconds(process) - cpu_started, peak_bytes(process)
 
 
@@ -212,6 +214,7 @@ def main():
     )
     add_region_arguments(parser)
     parser.add_argument("--threads", type=int)
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--runs", type=int, default=10)
     parser.add_argument("--memory", help="the budget, such as 1GiB")
     parser.add_argument("--scratch", type=Path, help="by default, a folder beside the region")
@@ -226,7 +229,7 @@ def main():
     out, scratch = study.parent / asked.work, (asked.scratch or study.parent / "scratch").resolve()
     shutil.rmtree(out, ignore_errors=True)  # Or the command would resume from stored work.
     scratch.mkdir(parents=True, exist_ok=True)
-    options = {"threads": asked.threads, "runs": asked.runs, "device": "cpu"}
+    options = {"threads": asked.threads, "runs": asked.runs, "device": asked.device}
     if asked.memory:
         options["memory"] = asked.memory
     if asked.memory or asked.scratch:
