@@ -136,7 +136,7 @@ class _Runs:
             for attempt in count():
                 if not wanted.any():
                     break
-                turn = Turn(self.numbers, step, attempt)
+                turn = Turn(self.numbers.tolist(), step, attempt)
                 guess = sample and sample.floors(wanted + passed)
                 listing, listed, sample = runs._contenders(surface, turn, wanted, guess)
                 runs, passed = runs._after_taking(listing, listed, turn, wanted)
@@ -243,7 +243,7 @@ class _Runs:
         runs_of = groups // self.zone_count
 
         def second_draw(at: Array) -> Array:
-            own = turn._replace(numbers=turn.numbers[runs_of[at]])
+            own = turn._replace(numbers=self.numbers[runs_of[at]].tolist())
             return ~Backend("cpu").moore.tie_draws(cells[at] + np.int64(first), own, self.seed)
 
         keys = (

@@ -85,9 +85,7 @@ def test_a_tile_past_two_billion_cells_draws_by_its_place_in_the_region(backend)
     land = MooreLand(state, None, 1, urban.size, top)
     world = land.world([backend.asarray(surface)], np.zeros(3, int), rule, 7)
     nothing, floors = backend.xp.zeros(0, np.uint32), np.full((1, 1), 1e-9, np.float32)
-    ((cells, scores, *_),) = backend.moore.contenders(
-        world, Turn(np.array([5]), 2, 1), [nothing], floors
-    )
+    ((cells, scores, *_),) = backend.moore.contenders(world, Turn([5], 2, 1), [nothing], floors)
     cells = to_host(cells)
     draws = references.philox(7, cells.astype(np.int64) + top * 31, 2, 5, 1)[0]
     assert np.array_equal(cells, np.flatnonzero(allowed & ~urban & (surface > 0)))

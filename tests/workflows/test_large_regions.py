@@ -57,6 +57,17 @@ def test_zones_stages_refits_and_late_policies_give_the_same_files(study, tmp_pa
     assert not differing(results(tmp_path / "tiled"), results(tmp_path / "whole"))
 
 
+def test_a_gpu_with_too_little_memory_takes_tiles(study, quick_cuda, tmp_path, monkeypatch, caplog):
+    options = {"overrides": QUICK | {"simulate.period": [2016, 2018], "simulate.demand": 70}}
+    run(study, tmp_path / "whole", device="cuda", **options)
+    monkeypatch.setattr("gsvm_gpu.backends.cuda.device.free_bytes", lambda: 250_000)
+    monkeypatch.setattr("gsvm_gpu.workflows.memory.STRIP_CELLS", 2048)
+    with caplog.at_level("INFO", "gsvm_gpu"):
+        run(study, tmp_path / "tiled", device="cuda", **options)
+    assert "Working in 4 tiles" in caplog.text
+    assert not differing(results(tmp_path / "tiled"), results(tmp_path / "whole"))
+
+
 def test_a_stopped_run_resumes_with_the_same_bytes(study, expected, tmp_path, monkeypatch):
     leave_no_room(monkeypatch, 2048)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):

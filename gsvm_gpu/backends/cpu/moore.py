@@ -131,7 +131,7 @@ def contenders(
     _find_peaks(0, len(peaks), world, peaks)
     cells, scores = np.empty_like(work.cells), np.empty_like(work.scores)
     found, family = [], None
-    for run, own, least in zip(turn.numbers.tolist(), grown, floors, strict=True):
+    for run, own, least in zip(turn.numbers, grown, floors, strict=True):
         if family != run // FAMILY:
             parcels = _parcels(world, family := run // FAMILY)
         work.state[:] = world.state
@@ -147,7 +147,9 @@ def contenders(
 
 
 def tie_draws(cells: NDArray[np.int64], turn: Turn, seed: int) -> Words:
-    return _tie_draws(cells, turn.numbers, turn.step, turn.attempt, np.uint64(seed))
+    return _tie_draws(
+        cells, np.array(turn.numbers, np.int64), turn.step, turn.attempt, np.uint64(seed)
+    )
 
 
 @compiled

@@ -59,7 +59,7 @@ class MooreWorld(NamedTuple):
 class Turn(NamedTuple):
     """One attempt of one step, by some runs."""
 
-    numbers: NDArray[np.int64]
+    numbers: Sequence[int]
     step: int
     attempt: int
 
