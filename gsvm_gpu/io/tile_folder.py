@@ -17,6 +17,7 @@ from gsvm_gpu.errors import DeviceError, OutputError
 from gsvm_gpu.grids.scratch import digest
 from gsvm_gpu.grids.tiling import Tiling
 from gsvm_gpu.io.folders import remove_if_empty
+from gsvm_gpu.io.in_memory import InMemory
 from gsvm_gpu.progress import announce
 
 _PREFIX, _LOCK = ".gsvm-tiles-", "lock"
@@ -74,7 +75,9 @@ def tile_folder(
     It is deleted when the block ends, unless the work can be resumed. With no `out`, it stays for
     as long as any of its grids does.
     """
-    job = (__version__, out.absolute(), inputs, _stamps(inputs)) if out else uuid.uuid4()
+    # What is in memory has no lasting name. It counts by its content, in each grid's own digest.
+    files = [each for each in inputs if not isinstance(each, InMemory)]
+    job = (__version__, out.absolute(), files, _stamps(files)) if out else uuid.uuid4()
     place = _place(out)
     folder = place / f"{_PREFIX}{digest(repr(job))}"
     made = [each for each in (place, *place.parents) if not each.exists()]

@@ -1,14 +1,17 @@
-"""What keeps a command with several threads within its memory."""
+"""What keeps a command within its memory, and lets it find its tiles again."""
 
 import weakref
 from contextvars import copy_context
+from functools import partial
 
 import numpy as np
 import pytest
 
 from gsvm_gpu.backends.cpu.threads import thread_count
 from gsvm_gpu.grids.tiles import over_tiles
-from gsvm_gpu.grids.tiling import task_memory
+from gsvm_gpu.grids.tiling import Tiling, task_memory
+from gsvm_gpu.io.in_memory import InMemory
+from gsvm_gpu.io.tile_folder import tile_folder
 from gsvm_gpu.workflows.context import execution_context
 from tests.tiling import tiled, tiles_of
 
@@ -29,3 +32,15 @@ def test_queued_work_holds_no_arrays_of_a_finished_tile():
 def test_there_are_no_more_threads_than_fit(memory, asked, used):
     with execution_context("cpu", asked, memory=memory):
         assert thread_count() == used
+
+
+def test_a_study_given_as_a_dict_finds_its_stopped_work(tmp_path):
+    make = partial(Tiling, 4)
+    with (
+        pytest.raises(KeyboardInterrupt),
+        tile_folder(tmp_path, [InMemory("study", {})], 0, make) as first,
+    ):
+        (first.scratch / "tile").touch()
+        raise KeyboardInterrupt
+    with tile_folder(tmp_path, [InMemory("study", {})], 0, make) as second:
+        assert (second.scratch / "tile").exists()
