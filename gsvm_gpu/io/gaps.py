@@ -27,7 +27,8 @@ FRAME_VALUES = (255, 0, -1, 15, 99, 127, 128, 999)
 _FEWEST_MEASUREMENTS = 20  # Among fewer distinct values, any one may stand far from the rest.
 _LOWEST_PLATEAU = 20  # Below it, smooth numbers may be scores, with 0 for land that is ruled out.
 _IN_VALIDATE = "In gsvm validate, the options are --nodata and --mask"
-_SAMPLED_LINES = 64
+_SAMPLED_LINES, _FEWEST_LINES = 64, 8
+_SAMPLED_CELLS = 1 << 20  # Each way. Longer lines are fewer, to bound the memory.
 _FEWEST_FRAMED_CELLS = 256  # On a smaller land map, any class may well line the edge.
 
 
@@ -149,7 +150,10 @@ class _Lines:
 
     def __init__(self, values: Array, valid: Array) -> None:
         self.values, self.valid, self._backend = values, valid, backend_of(values)
-        down, across = (length // _SAMPLED_LINES + 1 for length in values.shape)
+        down, across = (
+            count // min(_SAMPLED_LINES, max(_FEWEST_LINES, _SAMPLED_CELLS // length)) + 1
+            for count, length in (values.shape, values.shape[::-1])
+        )
 
         def survey(rows: slice) -> list[Array]:
             both = values[rows], valid[rows]

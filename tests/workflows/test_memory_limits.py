@@ -10,6 +10,7 @@ import pytest
 from gsvm_gpu.backends.cpu.threads import thread_count
 from gsvm_gpu.grids.tiles import over_tiles
 from gsvm_gpu.grids.tiling import Tiling, task_memory
+from gsvm_gpu.io.gaps import _Lines
 from gsvm_gpu.io.in_memory import InMemory
 from gsvm_gpu.io.tile_folder import tile_folder
 from gsvm_gpu.workflows.context import execution_context
@@ -44,3 +45,8 @@ def test_a_study_given_as_a_dict_finds_its_stopped_work(tmp_path):
         raise KeyboardInterrupt
     with tile_folder(tmp_path, [InMemory("study", {})], 0, make) as second:
         assert (second.scratch / "tile").exists()
+
+
+def test_few_lines_of_a_very_wide_raster_are_sampled():
+    values = np.zeros((63, 140_000), np.uint8)
+    assert _Lines(values, values == 0).count == 8 + 64
