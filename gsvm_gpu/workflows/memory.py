@@ -19,12 +19,13 @@ from rasterio.errors import NotGeoreferencedWarning
 from gsvm_gpu.backends import Backend
 from gsvm_gpu.backends.cluster import cluster_backend, slots
 from gsvm_gpu.backends.cpu.threads import thread_count
-from gsvm_gpu.backends.memory_limit import memory_limit
+from gsvm_gpu.backends.memory_limit import PROGRAM_BYTES, memory_limit
+from gsvm_gpu.errors import InputError
 from gsvm_gpu.grids.grid import Grid
 from gsvm_gpu.grids.tiling import STRIP_CELLS, Tiling, current_tiling, tiled_by
 from gsvm_gpu.growth.tiled_moore import LASTING_BYTES
 from gsvm_gpu.growth.variation import PLAIN_RUNS
-from gsvm_gpu.io.memory import HOST, THREAD_BYTES, check_memory, room_for_grids
+from gsvm_gpu.io.memory import HOST, LEAST_MEMORY, THREAD_BYTES, check_memory, room_for_grids
 from gsvm_gpu.io.study import Study
 from gsvm_gpu.io.tile_folder import check_space, clear_abandoned, is_seen_by_workers, tile_folder
 from gsvm_gpu.pipeline.class_scene import class_sizes
@@ -45,6 +46,7 @@ _EACH_OPTION, _EACH_OPTION_AND_STAGE, _EACH_CLASS = 10, 6, 6
 
 _USUAL_SHARE = 0.85  # Of the free memory, if the user sets no limit.
 _IN_A_TILE = 128  # Twice what the work on a tile holds, which leaves room for all else.
+_EACH_COLUMN = 3000  # Halos and a file's blocks take so many rows, however low the tile.
 _MOST_TILE_CELLS = 1 << 22  # On the CPU. Larger tiles are no quicker.
 # On disk.
 _SCRATCH, _EACH_MAP, _EACH_DRIVER, _EACH_SURFACE = 16, 1.25, 3, 4
@@ -197,6 +199,7 @@ def tiles_if_needed(
         clear_abandoned(out)
         yield False
         return
+    _check_width(grid)
     needed = math.ceil(scratch * grid.size)
     with (
         tile_folder(out, inputs, needed, partial(_tiling, grid, backend, is_shared)) as tiling,
@@ -218,6 +221,15 @@ def tiles_if_needed(
         yield True
 
 
+def _check_width(grid: Grid) -> None:
+    needed = PROGRAM_BYTES + _EACH_COLUMN * grid.shape[1]
+    if needed > max(PROGRAM_BYTES + room_for_grids(HOST), LEAST_MEMORY):
+        raise InputError(
+            f"The region is {grid.shape[1]:,} cells wide, so even by tiles it needs about "
+            f"{math.ceil(needed / 2**20):,}MiB of memory. Raise --memory, or free some."
+        )
+
+
 def _tiling(
     grid: Grid, backend: Backend, on_workers: bool, folder: Path, working: int = _IN_A_TILE
 ) -> Tiling:
@@ -227,7 +239,7 @@ def _tiling(
     most = _MOST_TILE_CELLS * backend.strip_factor
     cells = max(STRIP_CELLS, min(most, room // at_once, grid.size // (4 * slots())))
     cells = 1 << cells.bit_length() - 1
-    turns = max(1, room // max(cells, grid.shape[1]))
+    turns = max(1, room // max(cells, _EACH_COLUMN * grid.shape[1] // working))
     return Tiling(cells, folder, on_workers, Semaphore(turns))
 
 

@@ -142,6 +142,13 @@ def test_what_cannot_be_tiled_is_refused_with_its_memory(
     assert not Path(tmp_path, "out").exists()
 
 
+def test_a_region_too_wide_for_the_limit_is_refused(study, monkeypatch):
+    monkeypatch.setattr("gsvm_gpu.workflows.memory._RUNNING", {"cpu": 2**20})
+    monkeypatch.setattr("gsvm_gpu.workflows.memory._EACH_COLUMN", 10 << 20)
+    with pytest.raises(InputError, match=r"90 cells wide.*1,300MiB"):
+        run(study, overrides=QUICK, memory="1GiB")
+
+
 def test_a_sweep_that_does_not_fit_says_why(study, monkeypatch):
     monkeypatch.setattr("gsvm_gpu.workflows.memory._RUNNING", {"cpu": 2**20})
     with pytest.raises(InputError, match="A sweep cannot work by tiles"):
