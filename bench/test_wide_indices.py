@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from gsvm_gpu.backends import get_backend
+from gsvm_gpu.backends import get_backend, to_host
 from gsvm_gpu.backends.protocol.moore import SEGMENT, MooreWorld
 from gsvm_gpu.growth.ensemble import single_run
 from gsvm_gpu.growth.moore import MooreRule
@@ -29,6 +29,7 @@ def test_cells_past_two_to_the_31_on_the_cpu_or_gpu(parcel):
         ),
     )
     run = single_run(backend.moore.grow(world, np.array([[[30], [114]]]), np.arange(1)), 0)
+    run = run._make(map(to_host, run))
 
     rows, columns = np.indices((corner, corner)).reshape(2, -1) + side - corner
     assert run.cells.min() > 2**31 and np.array_equal(run.cells, rows * side + columns)

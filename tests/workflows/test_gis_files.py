@@ -4,10 +4,8 @@ import csv
 from xml.etree import ElementTree
 
 import numpy as np
-import pyogrio
 import pytest
 import rasterio
-import shapely
 from affine import Affine
 from PIL import Image
 from rasterio import features
@@ -25,6 +23,8 @@ from gsvm_gpu.io.saved_model import load_models
 from gsvm_gpu.io.study.layers import LayerSpec
 from gsvm_gpu.workflows.demo_landscape import Cover
 from tests.small_city import QUICK, contents, read, rewrite, small_city
+
+pyogrio, shapely = map(pytest.importorskip, ("pyogrio", "shapely"))
 
 ASKED = {f"output.{key}": True for key in ("years", "animation", "polygons", "local_coefficients")}
 PLAIN = QUICK | {"model.kind": "logistic"}

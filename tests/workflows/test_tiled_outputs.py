@@ -3,9 +3,7 @@
 import pickle
 
 import numpy as np
-import pyogrio
 import pytest
-import shapely
 from affine import Affine
 from rasterio import features
 
@@ -19,6 +17,8 @@ from gsvm_gpu.workflows.coefficient_maps import _nearest_samples
 from gsvm_gpu.workflows.result_files import MapFile
 from tests.small_city import QUICK, small_city
 from tests.tiling import tiled, tiles_of, untiled
+
+pyogrio, shapely = map(pytest.importorskip, ("pyogrio", "shapely"))
 
 ASKED = QUICK | {"output": {"animation": True, "polygons": True, "years": [2020]}}
 ASKED |= {"simulate.runs": 1, "simulate.save_runs": 1, "model.kind": "logistic"}
