@@ -50,9 +50,17 @@ class Tiling:
         return max(1, self.cells // (strip * width)) * strip
 
     def run[Item, Result](
-        self, work: Callable[[Item], Result], items: Sequence[Item], backend: Backend
+        self,
+        work: Callable[[Item], Result],
+        items: Sequence[Item],
+        backend: Backend,
+        *,
+        singly: bool = False,
     ) -> Iterator[Result]:
-        """`work` of each item, in order. Only a few results are held at a time."""
+        """`work` of each item, in order. Only a few results are held at a time.
+
+        Large results should come from workers `singly`.
+        """
         if _task.get() is not None:
             yield from map(work, items)
             return
@@ -72,7 +80,8 @@ class Tiling:
 
             packed = dumps(work)  # So that a GPU's arrays arrive as such.
             shared = Shared(as_it_is, packed) if len(packed) > _SENT_WITH_EACH_TASK else packed
-            tasks = ((shared, some) for some in _shrinking_shares(items, slots()))
+            shares = batched(items, 1) if singly else _shrinking_shares(items, slots())
+            tasks = ((shared, some) for some in shares)
             for result in chain.from_iterable(stream(_on_worker, tasks, backend)):
                 advance(1)
                 yield result

@@ -13,7 +13,7 @@ from gsvm_gpu.grids.layer import strips
 from gsvm_gpu.grids.tiles import is_tiled, over_strips
 
 _CHUNK_CELLS = 1 << 18
-_SHARE_CELLS, _CELLS_PER_ENTRY, _MAX_ENTRIES = 1 << 23, 16, 1 << 24
+_SHARE_CELLS, _CELLS_PER_ENTRY, _MAX_ENTRIES = 1 << 23, 16, 1 << 23
 
 
 def as_rows(values: Array) -> Array:
@@ -54,7 +54,9 @@ def map_parts(
     backend = backend_of(like)
     if not is_tiled(like):
         return iter(map_threads(work, parts, backend.streams))
-    found = like.tiling.run(lambda rows: list(map(to_host, work(rows))), parts, backend)
+    found = like.tiling.run(
+        lambda rows: list(map(to_host, work(rows))), parts, backend, singly=True
+    )
     return (list(map(backend.asarray, arrays)) for arrays in found)
 
 
