@@ -46,7 +46,7 @@ def test_compare_writes_the_same_files(study, files, tmp_path, monkeypatch):
 
 
 def test_compare_refuses_sleuth_where_it_cannot_fit(study, monkeypatch):
-    monkeypatch.setattr("gsvm_gpu.io.memory.room_for_grids", lambda where: 0)
+    monkeypatch.setattr("gsvm_gpu.io.memory.room_for_grids", lambda where=None: 0)
     with pytest.raises(InputError, match=r"SLEUTH.* cannot work by tiles. 6,300 cells need about"):
         compare(study, overrides=QUICK)
 
@@ -55,7 +55,7 @@ def test_hindcast_leaves_out_only_sleuth(study, tmp_path, monkeypatch):
     options = {"own_periods": True, "overrides": QUICK}
     expected = hindcast(study, None, ["logistic"], **options).forecasts
     leave_no_room(monkeypatch, 4096)
-    monkeypatch.setattr("gsvm_gpu.io.memory.room_for_grids", lambda where: 0)
+    monkeypatch.setattr("gsvm_gpu.io.memory.room_for_grids", lambda where=None: 0)
     found = hindcast(study, tmp_path, ["logistic", "sleuth_restricted"], **options)
     assert found.forecasts == expected
     assert any("SLEUTH cannot work by tiles" in note for note in found.notes)
