@@ -8,10 +8,10 @@ change nothing, and it must refer only to what it needs: grids and plain data, n
 import math
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import copy
 from functools import partial
-from itertools import chain
+from itertools import chain, groupby
 from typing import Any
 
 import numpy as np
@@ -312,15 +312,18 @@ def over_strips[Result](
     work: Callable[[slice], Result], like: Array, cells: int = STRIP_CELLS
 ) -> Iterator[Result]:
     """As `over_tiles`, for strips that do not depend on the tiles. So neither do sums of floats."""
+    return over_bands(work, strips(like.shape, cells * backend_of(like).strip_factor), like)
+
+
+def over_bands[Result](
+    work: Callable[[slice], Result], bands: Iterable[slice], like: Array
+) -> Iterator[Result]:
+    """As `over_tiles`, for any rising bands. Those that start in one tile are done together."""
     backend = backend_of(like)
-    every = strips(like.shape, cells * backend.strip_factor)
     if not is_tiled(like):
-        return iter(map_threads(work, every, backend.streams))
-    by_tile: dict[int, list[slice]] = {}
-    for rows in every:
-        by_tile.setdefault(tile_at(like, rows.start), []).append(rows)
-    found = like.tiling.run(lambda some: list(map(work, some)), [*by_tile.values()], backend)
-    return chain.from_iterable(found)
+        return iter(map_threads(work, bands, backend.streams))
+    groups = [list(some) for _, some in groupby(bands, lambda rows: tile_at(like, rows.start))]
+    return chain.from_iterable(like.tiling.run(lambda some: list(map(work, some)), groups, backend))
 
 
 def at_cells(grid: Array, cells: Array) -> Array:

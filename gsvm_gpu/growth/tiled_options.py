@@ -22,11 +22,10 @@ from gsvm_gpu.grids.stored import shelved
 from gsvm_gpu.grids.tiles import Tiled, over_tiles, tile_at, tiles_of, with_halo
 from gsvm_gpu.grids.transitions import AnySurfaces
 from gsvm_gpu.growth.competition import ClassAutomaton
-from gsvm_gpu.growth.moore import MooreRule
+from gsvm_gpu.growth.moore import RADIUS, MooreRule
 from gsvm_gpu.growth.options import Options, tiles_across
 from gsvm_gpu.growth.prices import Groups
 
-_REACH = 2
 _ON_HOST = "_groups", "_edges", "_first_option", "_target_plane"
 _SHELVED = *_ON_HOST, "_cells", "_windows", "_planes"
 """The arrays of `Options` that a tile keeps, after its levels."""
@@ -34,7 +33,7 @@ _SHELVED = *_ON_HOST, "_cells", "_windows", "_planes"
 
 def _rows_seen(rows: slice, height: int) -> slice:
     """A tile's rows and their neighbours', from the top of a row of the bit planes."""
-    wider, _ = with_halo(rows, _REACH, height)
+    wider, _ = with_halo(rows, RADIUS, height)
     return slice(wider.start // TILE * TILE, wider.stop)
 
 
@@ -81,7 +80,7 @@ class Parts:
         return Part(self, tile_at(self.start, rows.start))
 
     def neighbours(self, tile: int) -> list[int]:
-        wider, _ = with_halo(self.tiles[tile], _REACH, len(self.start))
+        wider, _ = with_halo(self.tiles[tile], RADIUS, len(self.start))
         first, last = (tile_at(self.start, row) for row in (wider.start, wider.stop - 1))
         return [other for other in range(first, last + 1) if other != tile]
 
@@ -101,11 +100,11 @@ class Parts:
 
     def windows_seen(self, tile: int) -> tuple[int, int]:
         """The range of windows whose changes matter to a tile."""
-        return self._windows_between(tile, _REACH + TILE - 1)
+        return self._windows_between(tile, RADIUS + TILE - 1)
 
     def windows_unseen(self, tile: int) -> tuple[int, int]:
         """The range of a tile's windows whose changes matter to no other."""
-        return self._windows_between(tile, -_REACH)
+        return self._windows_between(tile, -RADIUS)
 
     def shifted(self, keys: NDArray[np.uint32], tile: int) -> NDArray[np.uint32]:
         """A step's keys, such that a tile draws what its cells would in the whole region."""

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from gsvm_gpu.backends import Array
-from gsvm_gpu.grids.bands import over_bands
+from gsvm_gpu.grids.tiles import over_bands
 from gsvm_gpu.report import colours
 from gsvm_gpu.report.context import MapContext, View
 from gsvm_gpu.report.images import data_url, palette_image

@@ -7,10 +7,9 @@ from typing import Self
 import numpy as np
 
 from gsvm_gpu.backends import Array, to_host
-from gsvm_gpu.grids.bands import over_bands
 from gsvm_gpu.grids.layer import strips
 from gsvm_gpu.grids.legend import Legend
-from gsvm_gpu.grids.tiles import by_rows, cellwise
+from gsvm_gpu.grids.tiles import by_rows, cellwise, over_bands
 from gsvm_gpu.io.geotiff import class_type
 from gsvm_gpu.pipeline.class_forecast import ClassForecast
 from gsvm_gpu.pipeline.simulation import Forecast
